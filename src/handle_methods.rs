@@ -43,8 +43,8 @@ macro_rules! confirm_methods {
     };
 }
 
-/// Adds `send_timeout` and the `publish` methods to a `Producer` that has `send`, `try_send` and
-/// `send_async`. A publish is a send followed by a wait for its confirm.
+/// Adds `send_timeout` and the `publish` methods to a `Producer` that has `send`, `try_send`,
+/// `send_async` and `publish_or`. A publish is a send followed by a wait for its confirm.
 macro_rules! producer_methods {
     () => {
         impl Producer {
@@ -61,12 +61,12 @@ macro_rules! producer_methods {
 
             /// Returns once the message is as safe as the topic promises.
             pub fn publish(&self, message: impl Borrow<Message>) -> Result<Published> {
-                self.send(message)?.wait()
+                self.publish_or(message.borrow(), |it| self.send(it), Confirm::wait)
             }
 
             /// Publishes without waiting for room. It still waits for the confirm.
             pub fn try_publish(&self, message: impl Borrow<Message>) -> Result<Published> {
-                self.try_send(message)?.wait()
+                self.publish_or(message.borrow(), |it| self.try_send(it), Confirm::wait)
             }
 
             /// Publishes within `timeout`. After [`ErrorKind::Timeout`](crate::ErrorKind::Timeout)
@@ -77,8 +77,11 @@ macro_rules! producer_methods {
                 timeout: std::time::Duration,
             ) -> Result<Published> {
                 let started = std::time::Instant::now();
-                self.send_timeout(message, timeout)?
-                    .wait_timeout(timeout.saturating_sub(started.elapsed()))
+                self.publish_or(
+                    message.borrow(),
+                    |it| self.send_timeout(it, timeout),
+                    |it| it.wait_timeout(timeout.saturating_sub(started.elapsed())),
+                )
             }
 
             /// The async form of [`publish`](Self::publish). If it is cancelled, the message is

@@ -37,7 +37,6 @@ const RESERVED: &[u8] = &[0, 0];
 const EMPTY_STRING: &[u8] = &[0];
 const EMPTY_TABLE: &[u8] = &[0; 4];
 const NO_FLAGS: &[u8] = &[0];
-const QUEUE: &[u8] = b"\x01q";
 const CONSUMER: &[u8] = b"\x01c";
 
 /// The version that the server reports in its handshake.
@@ -57,11 +56,30 @@ pub fn version(port: u16) -> io::Result<String> {
 }
 
 pub fn connect(port: u16, class: Class, queue_type: &str) -> io::Result<Driver> {
+    Ok(connect_many(port, class, queue_type, 1)?.remove(0))
+}
+
+/// Makes `count` queues, each with a connection for its producer and one for its consumer.
+pub fn connect_many(
+    port: u16,
+    class: Class,
+    queue_type: &str,
+    count: usize,
+) -> io::Result<Vec<Driver>> {
+    let name = |number| format!("\x03q{number:02}");
+    (0..count)
+        .map(|number| connect_to(port, class, queue_type, name(number).as_bytes()))
+        .collect()
+}
+
+/// `queue` is an encoded short string.
+fn connect_to(port: u16, class: Class, queue_type: &str, queue: &[u8]) -> io::Result<Driver> {
     let mut publisher = Connection::open(port, class)?;
+    publisher.queue = queue.to_vec();
     let kind = long(queue_type.as_bytes());
     let durable = &[0b10];
     let arguments = long(&[&b"\x0cx-queue-typeS"[..], &kind].concat());
-    publisher.call(QUEUE_DECLARE, &[RESERVED, QUEUE, durable, &arguments])?;
+    publisher.call(QUEUE_DECLARE, &[RESERVED, queue, durable, &arguments])?;
     publisher.call(CONFIRM_SELECT, &[NO_FLAGS])?;
     let mut subscriber = Connection::open(port, class)?;
     subscriber.call(
@@ -74,7 +92,7 @@ pub fn connect(port: u16, class: Class, queue_type: &str) -> io::Result<Driver> 
     )?;
     subscriber.call(
         BASIC_CONSUME,
-        &[RESERVED, QUEUE, CONSUMER, NO_FLAGS, EMPTY_TABLE],
+        &[RESERVED, queue, CONSUMER, NO_FLAGS, EMPTY_TABLE],
     )?;
     Ok(Driver::new(publisher, subscriber))
 }
@@ -87,6 +105,8 @@ struct Connection {
     wire: Wire,
     class: Class,
     channel: u8,
+    /// Where it publishes.
+    queue: Vec<u8>,
     /// The delivery tag of the latest confirm or delivery.
     tag: u64,
     acked: u64,
@@ -100,6 +120,7 @@ impl Connection {
             wire: Wire::connect(port)?,
             class,
             channel: 0,
+            queue: Vec::new(),
             tag: 0,
             acked: 0,
             payload: Vec::new(),
@@ -186,14 +207,15 @@ impl Connection {
 }
 
 impl Publisher for Connection {
-    /// A body takes one frame, since the largest here is well under RabbitMQ's limit of 128 KiB.
+    /// A body takes one frame, since the largest here is under RabbitMQ's limit of 128 KiB.
     fn publish(&mut self, bodies: &[Vec<u8>]) -> io::Result<()> {
         let basic_class = &[0, 60];
         let has_delivery_mode = &[0x10, 0];
         let delivery_mode = &[if self.class == Class::Unsynced { 1 } else { 2 }];
+        let queue = self.queue.clone();
         for body in bodies {
             let size = &(body.len() as u64).to_be_bytes();
-            self.put_method(BASIC_PUBLISH, &[RESERVED, EMPTY_STRING, QUEUE, NO_FLAGS])?;
+            self.put_method(BASIC_PUBLISH, &[RESERVED, EMPTY_STRING, &queue, NO_FLAGS])?;
             self.put_frame(
                 HEADER_FRAME,
                 basic_class,

@@ -23,7 +23,7 @@ pub fn draw(
     jobs: &[Job],
     caption: &str,
 ) -> Result<String, fmt::Error> {
-    let jobs = Vec::from_iter(jobs.iter().filter(|job| **job != Job::Paced));
+    let jobs = Vec::from_iter(jobs.iter().filter(|job| job.is_charted()));
     let mut body = String::new();
     let mut y = ROW;
     writeln!(

@@ -166,21 +166,22 @@ impl Contender {
         format!("{}, {}", self.broker.name(), self.setting)
     }
 
-    /// Starts a server, runs `jobs` on it and stops it. The jobs are either all rate-limited or all
-    /// at full speed.
+    /// Starts a server, runs `jobs` on it and stops it. They differ only in their sizes.
     pub fn measure(self, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
         let server = Server::new()?;
         if self.class == Class::Cluster {
             return self.measure_cluster(&server, jobs, runner);
         }
-        let driver = match self.broker {
+        let drivers = match self.broker {
             Broker::Tolva => return self.measure_tolva(&server, jobs, runner),
-            Broker::Redis => redis::start(&server, self.class)?,
-            Broker::Nats => nats::start(&server, self.class)?,
-            Broker::Rabbitmq => rabbitmq::launch(&server)
-                .and_then(|()| amqp::connect(server.port, self.class, self.setting))?,
+            Broker::Redis => vec![redis::start(&server, self.class)?],
+            Broker::Nats => vec![nats::start(&server, self.class)?],
+            Broker::Rabbitmq => {
+                rabbitmq::launch(&server)?;
+                amqp::connect_many(server.port, self.class, self.setting, jobs[0].queues())?
+            }
         };
-        runner.measure(self, jobs, &server, driver)
+        runner.measure(self, jobs, &server, drivers)
     }
 
     /// The clients connect to the node that leads the queue.
@@ -202,7 +203,7 @@ impl Contender {
             Broker::Nats => nats::start_cluster(server, &network)?,
             Broker::Redis => unreachable!("it is no contender in this class"),
         };
-        runner.measure(self, jobs, server, driver)
+        runner.measure(self, jobs, server, vec![driver])
     }
 
     fn measure_tolva(
@@ -221,7 +222,7 @@ impl Contender {
         if self.setting == ON_EPOLL {
             command.args(["--io", "epoll"]);
         }
-        if jobs.contains(&Job::Paced) {
+        if jobs.contains(&Job::Paced { is_tuned: true }) {
             command.args([
                 "--config",
                 concat!(env!("CARGO_MANIFEST_DIR"), "/tuning/low-latency.toml"),
@@ -234,7 +235,7 @@ impl Contender {
                     self,
                     jobs,
                     server,
-                    amqp::connect(server.port, self.class, "classic")?,
+                    amqp::connect_many(server.port, self.class, "classic", jobs[0].queues())?,
                 );
             }
             (_, "memory") => Durability::Memory,
@@ -242,8 +243,7 @@ impl Contender {
             _ => Durability::Fsync,
         };
         let clients = Client::builder(&address).prefetch(WINDOW);
-        let queue =
-            load::remote_queues(&clients, &jobs[0].load(runner.duration), durability)?.remove(0);
-        runner.measure(self, jobs, server, queue)
+        let queues = load::remote_queues(&clients, &jobs[0].load(runner.duration), durability)?;
+        runner.measure(self, jobs, server, queues)
     }
 }

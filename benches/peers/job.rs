@@ -10,38 +10,68 @@ use tolva::internals::load::{self, BenchTarget, Load, Report};
 use tolva::{Error, ErrorKind, Result};
 
 use crate::Outcome;
-use crate::contender::Contender;
+use crate::contender::{Class, Contender};
 use crate::process::Server;
 use crate::wire::ANSWER_TIMEOUT;
 
 /// The most messages that are unconfirmed, and the most that are unacked.
 pub const WINDOW: usize = 1000;
 const PACED_RATE: u64 = 1000;
-const PACED_SIZE: usize = 100;
+const SMALL_SIZE: usize = 100;
 const MAX_BACKLOG: u64 = 10 * WINDOW as u64;
+const CONNECTIONS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Job {
-    FlatOut { size: usize },
-    Paced,
+    FlatOut {
+        size: usize,
+    },
+    /// Many producers, each with a queue and a consumer of its own, that wait for every confirm.
+    Connections,
+    /// With Tolva's low-latency profile if it `is_tuned`, and otherwise with its defaults.
+    Paced {
+        is_tuned: bool,
+    },
 }
 
 impl Job {
+    pub fn queues(self) -> usize {
+        match self {
+            Self::Connections => CONNECTIONS,
+            _ => 1,
+        }
+    }
+
+    pub fn is_paced(self) -> bool {
+        matches!(self, Self::Paced { .. })
+    }
+
+    /// Whether the README's chart shows it. Every class runs those, and the paced jobs.
+    pub fn is_charted(self) -> bool {
+        matches!(self, Self::FlatOut { size } if size <= 16 << 10)
+    }
+
+    pub fn runs_in(self, class: Class) -> bool {
+        match self {
+            Self::Paced { is_tuned: true } => class != Class::Cluster,
+            _ => self.is_charted() || self.is_paced() || class == Class::Amqp,
+        }
+    }
+
     pub fn load(self, duration: Duration) -> Load {
-        let (size, rate) = match self {
-            Self::FlatOut { size } => (size, None),
-            Self::Paced => (PACED_SIZE, Some(PACED_RATE)),
-        };
-        let warm_up = Duration::ZERO;
         Load {
-            producers: 1,
-            consumers: 1,
-            topics: 1,
-            size,
+            producers: self.queues(),
+            consumers: self.queues(),
+            topics: self.queues(),
+            size: match self {
+                Self::FlatOut { size } => size,
+                Self::Connections | Self::Paced { .. } => SMALL_SIZE,
+            },
             keys: None,
-            rate,
+            rate: self.is_paced().then_some(PACED_RATE),
             window: WINDOW,
-            warm_up,
+            is_blocking: self == Self::Connections,
+            warm_up: Duration::ZERO,
             duration,
         }
     }
@@ -49,8 +79,17 @@ impl Job {
     pub fn title(self) -> String {
         match self {
             Self::FlatOut { size } if size % 1024 == 0 => format!("{} KiB", size / 1024),
+            Self::FlatOut { size } if size % 1000 == 0 => format!("{} KB", size / 1000),
             Self::FlatOut { size } => format!("{size} B"),
-            Self::Paced => format!("{PACED_SIZE} B at {} msg/s", HumanCount(PACED_RATE)),
+            Self::Connections => format!("{CONNECTIONS} producers that wait for each confirm"),
+            Self::Paced { is_tuned } => format!(
+                "{SMALL_SIZE} B at {} msg/s, Tolva with its {}",
+                HumanCount(PACED_RATE),
+                match is_tuned {
+                    true => "low-latency profile",
+                    false => "default settings",
+                }
+            ),
         }
     }
 }
@@ -94,21 +133,22 @@ impl Runner {
         }
     }
 
-    pub fn measure(
+    /// There is one of `targets` for each queue of the jobs.
+    pub fn measure<T: BenchTarget>(
         &self,
         contender: Contender,
         jobs: &[Job],
         server: &Server,
-        target: impl BenchTarget,
+        targets: Vec<T>,
     ) -> Outcome<Vec<Measured>> {
-        let target = self.steady(target);
+        let targets = Vec::from_iter(targets.into_iter().map(|it| self.steady(it)));
         let measure = |&job: &Job| {
             eprint!("{}, {}: ", contender.name(), job.title());
             // The warm-up is a run of its own, so that the CPU time below is that of a known number
             // of messages.
-            target.run(job, self.duration / 6)?;
+            Steady::run_all(&targets, job, self.duration / 6)?;
             let cpu_before = server.cpu_time();
-            let report = target.run(job, self.duration)?;
+            let report = Steady::run_all(&targets, job, self.duration)?;
             let cpu_us = server.cpu_time().saturating_sub(cpu_before).as_micros() as f64;
             eprintln!("{} msg/s", HumanCount(report.msg_per_sec));
             Ok(Measured {
@@ -139,7 +179,11 @@ struct Counter(AtomicU64);
 
 impl<T: BenchTarget> Steady<T> {
     pub fn run(&self, job: Job, duration: Duration) -> Outcome<Report> {
-        let report = load::run(&job.load(duration), std::slice::from_ref(self), |_, _| ())?;
+        Self::run_all(std::slice::from_ref(self), job, duration)
+    }
+
+    fn run_all(targets: &[Self], job: Job, duration: Duration) -> Outcome<Report> {
+        let report = load::run(&job.load(duration), targets, |_, _| ())?;
         if report.is_faultless() {
             Ok(report)
         } else {

@@ -8,8 +8,8 @@
 //! cargo bench --features internals --bench peers -- --classes amqp,cluster
 //! ```
 //!
-//! Each job has one queue, one producer and one consumer, which are the threads of `tolva bench`,
-//! with its checks.
+//! Each queue has one producer and one consumer, which are the threads of `tolva bench`, with its
+//! checks.
 
 mod amqp;
 mod chart;
@@ -38,11 +38,14 @@ use crate::job::{Job, Measured, Runner};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-const JOBS: [(&str, Job); 4] = [
+const JOBS: [(&str, Job); 7] = [
     ("100B", Job::FlatOut { size: 100 }),
     ("1KiB", Job::FlatOut { size: 1 << 10 }),
     ("16KiB", Job::FlatOut { size: 16 << 10 }),
-    ("latency", Job::Paced),
+    ("120KB", Job::FlatOut { size: 120_000 }),
+    ("connections", Job::Connections),
+    ("light", Job::Paced { is_tuned: false }),
+    ("latency", Job::Paced { is_tuned: true }),
 ];
 
 /// Compare Tolva with the peers that are on PATH.
@@ -55,7 +58,8 @@ struct Options {
         default_value = "tolva,redis,nats,rabbitmq"
     )]
     peers: Vec<Broker>,
-    /// Sizes to run flat out, and the paced run.
+    /// Sizes to run flat out, 32 producers that wait for each confirm, and 1,000 msg/s with Tolva's
+    /// default settings and with its low-latency profile.
     #[arg(long, value_delimiter = ',', default_values = JOBS.map(|(name, _)| name), value_parser = job_parser())]
     jobs: Vec<Job>,
     /// Whether a broker syncs before it confirms, the brokers that speak AMQP under one client, and
@@ -151,7 +155,9 @@ impl Options {
     fn measure(&self, contenders: &[Contender], runner: &Runner) -> Outcome<Vec<Measured>> {
         let mut results = Vec::new();
         for contender in contenders {
-            for jobs in self.jobs.chunk_by(|a, b| ![a, b].contains(&&Job::Paced)) {
+            let mut jobs = self.jobs.clone();
+            jobs.retain(|job| job.runs_in(contender.class));
+            for jobs in jobs.chunk_by(|a, b| a.is_charted() && b.is_charted()) {
                 results.extend(contender.measure(jobs, runner)?);
             }
         }

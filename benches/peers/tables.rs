@@ -16,11 +16,11 @@ pub fn comparable(results: &[Measured], class: Class, job: Job) -> Vec<&Measured
 
 pub fn print(results: &[Measured], classes: &[Class], jobs: &[Job]) {
     for &class in classes {
-        for &job in jobs {
+        for &job in jobs.iter().filter(|job| job.runs_in(class)) {
             println!("\n### {}: {}\n", class.title(), job.title());
             match job {
-                Job::FlatOut { .. } => print_rates(&comparable(results, class, job)),
-                Job::Paced => print_latencies(&comparable(results, class, job), class),
+                Job::Paced { .. } => print_latencies(&comparable(results, class, job)),
+                _ => print_rates(&comparable(results, class, job)),
             }
         }
     }
@@ -39,12 +39,8 @@ fn print_rates(comparable: &[&Measured]) {
     }
 }
 
-fn print_latencies(comparable: &[&Measured], class: Class) {
-    let settings = match class {
-        Class::Cluster => "default settings",
-        _ => "low-latency profile, which keeps a core spinning",
-    };
-    println!("From publish to receive. Tolva has its {settings}.\n");
+fn print_latencies(comparable: &[&Measured]) {
+    println!("From publish to receive.\n");
     println!(
         "| Broker | p50 µs | p99 µs | p99.9 µs | Broker CPU µs/msg | p50 over the best peer's |"
     );

@@ -17,8 +17,10 @@ mod network;
 mod rdkafka;
 mod requests;
 mod resident;
+mod shapes;
 mod shards;
 mod web;
+mod worker;
 
 type Scenario = (&'static str, fn() -> tolva::Result<()>);
 
@@ -45,6 +47,10 @@ const SCENARIOS: &[Scenario] = &[
     ("refill", resident::refill),
     ("catalog", resident::catalog),
     ("cross-shard", shards::cross_shard),
+    ("worker", worker::worker),
+    ("tls", shapes::tls),
+    ("busy-queues", shapes::busy_queues),
+    ("wide-fanout", shapes::wide_fanout),
     ("crowd", network::crowd),
     ("bad-clients", bad_clients::bad_clients),
     ("http", web::http),

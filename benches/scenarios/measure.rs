@@ -91,6 +91,12 @@ pub fn cpu_time(process: u32) -> Duration {
     Duration::from_nanos(tasks.flatten().filter_map(on_cpu).sum())
 }
 
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 pub struct Latencies(Vec<Duration>);
 
 impl Latencies {

@@ -63,8 +63,10 @@ impl Server {
             log.find_map(|line| Some(line.split_once(scheme)?.1.to_owned()))
                 .expect("the server starts")
         };
-        let http = next("http://");
-        let address = next("tolva://");
+        let (http, address) = match flags.contains("--tls-cert") {
+            true => (next("https://"), format!("tolvas://{}", next("tolvas://"))),
+            false => (next("http://"), next("tolva://")),
+        };
         let mut optional = |flag, scheme| match flags.contains(flag) {
             true => next(scheme),
             false => String::new(),

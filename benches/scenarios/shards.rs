@@ -96,7 +96,5 @@ fn next_topic_id(server: &Server) -> Result<u64> {
 }
 
 fn median(runs: &[Figures], figure: impl Fn(&Figures) -> f64) -> f64 {
-    let mut values = Vec::from_iter(runs.iter().map(figure));
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    crate::measure::median(runs.iter().map(figure))
 }

@@ -45,6 +45,8 @@ pub struct Load {
     pub rate: Option<u64>,
     /// The most unconfirmed sends of one producer.
     pub window: usize,
+    /// Whether each producer calls `publish`, and so has no window.
+    pub is_blocking: bool,
     pub warm_up: Duration,
     pub duration: Duration,
 }
@@ -207,6 +209,7 @@ mod tests {
                 keys,
                 rate: Some(1000),
                 window: 10,
+                is_blocking: false,
                 warm_up,
                 duration,
             };

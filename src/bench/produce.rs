@@ -99,10 +99,13 @@ impl<T: BenchTarget> Producer<'_, T> {
             due_ns: due_ns.unwrap_or(sent_ns),
             sent_ns,
         };
-        let sent = self.target.send(
-            stamp.body(self.run.load.size),
-            key.map(u32::to_le_bytes).as_ref().map(|key| &key[..]),
-        )?;
+        let body = stamp.body(self.run.load.size);
+        let key = key.map(u32::to_le_bytes);
+        let key = key.as_ref().map(|key| &key[..]);
+        let sent = match self.run.load.is_blocking {
+            true => self.target.publish(body, key).map(|()| None)?,
+            false => Some(self.target.send(body, key)?),
+        };
         let now_ns = self.run.now_ns();
         let is_measured = self.run.measured.contains(&stamp.due_ns);
         if is_measured {
@@ -110,8 +113,11 @@ impl<T: BenchTarget> Producer<'_, T> {
             self.produced.publish.record(now_ns - sent_ns);
         }
         self.produced.sent += 1;
-        self.unconfirmed
-            .push_back((sent, is_measured.then_some(sent_ns)));
+        let sent_ns = is_measured.then_some(sent_ns);
+        match sent {
+            Some(sent) => self.unconfirmed.push_back((sent, sent_ns)),
+            None => self.count_confirm(sent_ns, now_ns),
+        }
         self.collect_confirms(now_ns)?;
         Ok(now_ns)
     }
@@ -140,10 +146,15 @@ impl<T: BenchTarget> Producer<'_, T> {
         while let Some((oldest, sent_ns)) = self.unconfirmed.front()
             && oldest.is_ready()?
         {
-            sent_ns.inspect(|sent_ns| self.produced.confirm.record(now_ns - sent_ns));
-            self.produced.confirmed_in_time += u64::from(self.run.measured.contains(&now_ns));
+            self.count_confirm(*sent_ns, now_ns);
             self.unconfirmed.pop_front();
         }
         Ok(())
+    }
+
+    #[inline]
+    fn count_confirm(&mut self, sent_ns: Option<u64>, now_ns: u64) {
+        sent_ns.inspect(|sent_ns| self.produced.confirm.record(now_ns - sent_ns));
+        self.produced.confirmed_in_time += u64::from(self.run.measured.contains(&now_ns));
     }
 }

@@ -24,6 +24,10 @@ pub trait BenchTarget: Sync {
     type Acked: Pending;
 
     fn send(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<Self::Sent>;
+    /// Returns once the message is confirmed.
+    fn publish(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<()> {
+        self.send(body, key)?.wait_for(Duration::MAX).map(drop)
+    }
     fn receive(&self, timeout: Duration) -> Result<Option<Self::Received>>;
     fn body(received: &Self::Received) -> &[u8];
     fn ack(received: Self::Received) -> Result<Self::Acked>;
@@ -85,6 +89,11 @@ macro_rules! queue_target {
 
             fn send(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<Self::Sent> {
                 self.0.send(key.into_iter().fold(Message::new(body), Message::ordering_key))
+            }
+
+            fn publish(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<()> {
+                let message = key.into_iter().fold(Message::new(body), Message::ordering_key);
+                self.0.publish(message).map(drop)
             }
 
             fn receive(&self, timeout: Duration) -> Result<Option<Self::Received>> {

@@ -38,6 +38,10 @@ impl<Batch> FrameResults<Batch> {
         })
     }
 
+    pub fn is_awaited(&self) -> bool {
+        !lock(&self.parts).waiters.is_empty()
+    }
+
     pub fn answered(&self) -> u32 {
         self.answered.load(Ordering::Acquire)
     }
@@ -78,6 +82,10 @@ impl<T: Confirmed> Confirm<T> {
     }
 
     fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<T>> {
+        // Whoever polls with no waker is only looking.
+        if context.waker().will_wake(Waker::noop()) {
+            return self.try_wait().map_or(Poll::Pending, Poll::Ready);
+        }
         if self.place >= self.answers.answered() {
             let waiters = &mut lock(&self.answers.parts).waiters;
             if !waiters

@@ -14,6 +14,7 @@ use crate::model::limits::MAX_WAIT_MS;
 use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::to_ms;
+use crate::wire::Request;
 
 /// Receives a group's messages. Any number of consumers, on any threads, share the messages.
 ///
@@ -66,14 +67,14 @@ impl Consumer {
     /// Waits for the next message.
     #[inline]
     pub fn recv(&self) -> Result<Delivery> {
-        self.take_pushed()
+        self.take_fetched()
             .map_or_else(|| block_on(self.recv_async()), Ok)
     }
 
     /// The next message, or `None` if none comes within `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        match self.take_pushed() {
+        match self.take_fetched() {
             None if timeout.is_zero() => self.try_recv(),
             None => block_on_for(timeout, self.recv_async()).transpose(),
             pushed => Ok(pushed),
@@ -82,7 +83,7 @@ impl Consumer {
 
     /// The async form of [`recv`](Self::recv).
     pub async fn recv_async(&self) -> Result<Delivery> {
-        if let Some(delivery) = self.take_pushed() {
+        if let Some(delivery) = self.take_fetched() {
             return Ok(delivery);
         }
         let link = self.client().link();
@@ -103,18 +104,30 @@ impl Consumer {
 
     /// The async form of [`try_recv`](Self::try_recv).
     pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
-        match self.take_pushed() {
+        match self.take_fetched() {
             None => Ok(self.pull(LeaseOptions::new(1), 0).await?.pop()),
             pushed => Ok(pushed),
         }
     }
 
     #[inline]
-    fn take_pushed(&self) -> Option<Delivery> {
+    pub(crate) fn take_fetched(&self) -> Option<Delivery> {
         self.client()
             .link()
             .change(|state| state.take_pushed(self.channel().id))
             .map(|leased| self.deliver(leased))
+    }
+
+    /// Releases the prefetched messages, and those that are on their way.
+    pub(crate) async fn return_fetched(&self) {
+        let link = self.client().link();
+        // All that the server pushed before it saw the lower credit arrives before the first reply.
+        // By the second, it has the last release.
+        for _ in 0..2 {
+            if link.change(|state| state.release_if_connected(self.channel().id)) {
+                link.call(&Request::Ping, &[], false).await.ok();
+            }
+        }
     }
 
     /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.

@@ -13,6 +13,7 @@ use crate::model::page::{Cursor, MessagePage};
 use crate::model::selection::Selection;
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::wire::BrowseTarget;
+use crate::worker::LeaseRules;
 
 /// A consumer group. It gets every message of its topic, and delivers each to one consumer at a
 /// time.
@@ -55,10 +56,14 @@ impl Group {
         read_config(&self.client().get(&self.path("")).await?)
     }
 
-    /// Reads only this setting, because a newer server may have values for others that this version
-    /// cannot parse.
-    pub(crate) async fn lease_ms(&self) -> Result<u64> {
-        read(&self.client().get(&self.path("")).await?["leaseMs"])
+    /// Reads only these settings, because a newer server may have values for others that this
+    /// version cannot parse.
+    pub(crate) async fn lease_rules(&self) -> Result<LeaseRules> {
+        let config = self.client().get(&self.path("")).await?;
+        Ok(LeaseRules {
+            time: std::time::Duration::from_millis(read(&config["leaseMs"])?),
+            max_attempts: read(&config["maxAttempts"])?,
+        })
     }
 
     /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only

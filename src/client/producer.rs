@@ -29,6 +29,15 @@ pub struct Producer {
 producer_methods!();
 
 impl Producer {
+    fn publish_or(
+        &self,
+        message: &Message,
+        send: impl FnOnce(&Message) -> Result<Confirm<Published>>,
+        wait: impl FnOnce(&Confirm<Published>) -> Result<Published>,
+    ) -> Result<Published> {
+        wait(&send(message)?)
+    }
+
     pub(super) fn new(client: Client, topic: &str, partitions: u32) -> Self {
         let channel = client.link().state().open_producer(topic, partitions);
         Self { client, channel }

@@ -104,6 +104,19 @@ impl Sequence {
 }
 
 impl Message {
+    /// Whether it cannot be a duplicate, and has nothing that changes the order of delivery.
+    #[cfg(feature = "engine")]
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.options.as_ref().is_none_or(|options| {
+            options.dedupe_key.is_none()
+                && options.sequence.is_none()
+                && options.tenant.is_none()
+                && options.priority == 0
+                && options.due.is_none()
+        })
+    }
+
     /// A message with this body.
     pub fn new(body: impl IntoBody) -> Self {
         Self {

@@ -336,6 +336,11 @@ impl Partition {
         self.log.committed() < self.log.end()
     }
 
+    /// Whether any retained message has a delay, a priority or a tenant.
+    pub fn has_scheduled_messages(&self) -> bool {
+        !self.log.needs_index().is_empty()
+    }
+
     /// The sequence number that a batch starts with, if its producer numbers them. Fails if the
     /// batch is out of order.
     pub fn number_for(&self, numbering: Numbering, packed: &[u8]) -> Result<Option<Sequence>> {

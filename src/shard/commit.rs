@@ -87,8 +87,11 @@ impl CommitQueue {
             let needs_sync = wait == DurabilityWait::Synced
                 || durability == Some(Durability::Fsync)
                 || is_unreserved;
-            if let Some(log) = log.filter(|_| needs_sync) {
-                log.request_sync(batch);
+            match log {
+                None => {}
+                Some(log) if wait == DurabilityWait::Deferred && log.may_defer => {}
+                Some(log) if needs_sync => log.request_sync(batch),
+                Some(log) => log.request_write(batch),
             }
             self.held.push_back(HeldReply {
                 reply,
@@ -130,6 +133,11 @@ impl CommitQueue {
 
     pub fn unconfirmed_bytes(&self) -> usize {
         self.unconfirmed_bytes
+    }
+
+    /// Offsets below this may be shown before their messages are synced.
+    pub fn reserved_until(&self) -> Offset {
+        self.reserved_until
     }
 
     pub fn fail_all(&mut self, reason: &Error) {

@@ -1,5 +1,6 @@
 //! Gives a partition the catalog's settings and groups. This happens between polls.
 
+use super::ingress::early_confirm;
 use super::runtime::{PartitionRuntime, PartitionSpec};
 use super::{Shard, accounting};
 use crate::model::clock::Aging;
@@ -8,6 +9,7 @@ use crate::model::ids::Offset;
 pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
     let id = runtime.partition.id();
     let now = shard.shared.now().max(runtime.partition.logged_at());
+    early_confirm::catch_up(shard, runtime, now);
     if runtime.standby_spec.is_none() {
         runtime.recall_offers(now);
     }

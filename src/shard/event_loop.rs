@@ -16,6 +16,7 @@ use super::poll::poll_partition;
 use super::run_queue::JournalTurn;
 use super::runtime::{PartitionRuntime, Scratch};
 use super::shared::Inbox;
+use super::spin::SpinPolicy;
 use super::{Shard, configure};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
@@ -33,11 +34,14 @@ const WAKE_CHAIN: usize = 4;
 pub struct EventLoop {
     shard: Rc<Shard>,
     scratch: Scratch,
+    spin: SpinPolicy,
 }
 
 impl EventLoop {
     pub fn new(shard: Rc<Shard>) -> Self {
+        let tuning = &shard.shared.tunings[shard.index];
         Self {
+            spin: SpinPolicy::new(tuning.spin, tuning.is_spin_adaptive),
             shard,
             scratch: Scratch::default(),
         }
@@ -196,13 +200,20 @@ impl EventLoop {
     }
 
     /// Returns whether it has yielded to the reactor.
-    async fn wait_for_work(&self, now: Time) -> bool {
+    async fn wait_for_work(&mut self, now: Time) -> bool {
         if self.has_work() {
             return false;
         }
-        if self.spin(now).await {
-            return self.has_io();
-        }
+        let has_yielded = match self.spin(now).await {
+            true => self.has_io(),
+            false => self.sleep().await,
+        };
+        self.spin.record(self.shard.shared.now() - now);
+        has_yielded
+    }
+
+    /// Returns whether it has yielded to the reactor.
+    async fn sleep(&self) -> bool {
         let shard = &self.shard;
         let timer = match shard.run_queue.next_timer() {
             Some((time, _)) => Either::Left(shard.host.sleep(time - shard.shared.now())),
@@ -235,7 +246,7 @@ impl EventLoop {
         let shard = &self.shard;
         let next_timer = shard.run_queue.next_timer();
         let next_timer = next_timer.map_or(Time::NEVER, |(time, _)| time);
-        let until = (since + shard.shared.tunings[shard.index].spin).min(next_timer);
+        let until = (since + self.spin.next_spin()).min(next_timer);
         while shard.shared.now() < until {
             if self.has_io() {
                 shard.host.yield_now().await;

@@ -46,6 +46,7 @@ mod replies;
 mod run_queue;
 mod runtime;
 mod shared;
+mod spin;
 #[cfg(feature = "server")]
 pub mod subscribers;
 mod sync;
@@ -58,14 +59,14 @@ pub use self::budget::Budget;
 #[cfg(feature = "server")]
 pub use self::budget::CreditCounter;
 pub use self::command::Command;
-pub use self::delivery::{Claim, GroupHandle, Leased, RequestWait};
+pub use self::delivery::{Claim, GroupHandle, Leased, RequestWait, SyncTiming};
 use self::event_loop::EventLoop;
 pub use self::ingress::admission::{Refusal, TopicAdmission};
 #[cfg(feature = "server")]
 pub use self::ingress::batch::BATCH_MESSAGES;
 pub use self::ingress::batch::{BATCH_BYTES, WholeBatch};
 pub use self::ingress::capacity::{Credit, Load};
-pub use self::ingress::handle::PartitionHandle;
+pub use self::ingress::handle::{PartitionHandle, Posted};
 pub use self::ingress::large_message::LargeMessage;
 pub use self::ingress::reservation::Reservation;
 pub use self::ingress::waiter::{RoomWaiter, Wait};
@@ -251,7 +252,9 @@ impl Shard {
         read: impl FnOnce(&mut Partition, Time) -> T,
     ) -> Option<T> {
         self.partitions.with(id, |runtime| {
-            read(&mut runtime.partition, self.shared.now())
+            let now = self.shared.now();
+            ingress::early_confirm::catch_up(self, runtime, now);
+            read(&mut runtime.partition, now)
         })
     }
 
@@ -307,6 +310,7 @@ impl Shard {
             journal: &store.journal,
             proposals: self.replication().map(|it| &it.proposals),
             shares: &store.shares,
+            may_defer: !self.shared.has_library_consumers(),
         })
     }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::ingress::batch::BATCH_MESSAGES;
 use super::ingress::capacity::Load;
+use super::ingress::early_confirm;
 use super::latency::Latency;
 use super::operation::{PendingOperation, Reply};
 use super::persistence::disk_space::disk_full;
@@ -106,6 +107,8 @@ impl PartitionPoll<'_> {
         self.shrink_if_idle();
         self.update_accounts();
         self.schedule_if_still_overflowing(droppable_end);
+        // A producer that is woken by its confirm may publish again at once.
+        early_confirm::renew(self.shard, self.runtime);
         self.send_replies();
         self.start_disk_work(messages_before);
         self.schedule_next_poll();
@@ -188,6 +191,7 @@ impl PartitionPoll<'_> {
         };
         let bytes = taken.messages.len();
         let appended = partition.append(taken.messages, sequence, now);
+        early_confirm::assert_offsets_were_kept(taken.confirmed_from, &appended);
         let messages = partition.end() - appended.first;
         if let Some(log) = log {
             self.runtime.append_to_log(Some(log));
@@ -267,6 +271,9 @@ impl PartitionPoll<'_> {
     }
 
     fn run_operations(&mut self) {
+        if !self.runtime.operations.is_empty() {
+            early_confirm::catch_up(self.shard, self.runtime, self.turn.now);
+        }
         for mut pending in std::mem::take(&mut self.runtime.operations) {
             match self.try_operation(&mut pending) {
                 Ok(outcome) => {

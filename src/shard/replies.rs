@@ -14,6 +14,8 @@ pub enum DurabilityWait {
     Nothing,
     /// As durable as the topic promises.
     TopicDurability,
+    /// The same, for a reply that no one is waiting for. Its records go with the next write.
+    Deferred,
     /// Synced, even where the topic promises only that they are written.
     Synced,
 }

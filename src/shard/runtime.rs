@@ -49,6 +49,8 @@ pub struct PartitionRuntime {
     /// Operations that have not run, or have stalled.
     pub operations: Vec<PendingOperation>,
     pub commits: CommitQueue,
+    /// Whether its mailbox may confirm messages, or has some that it has confirmed.
+    pub confirms_early: bool,
     pub segments: Vec<Segment>,
     pub reads: ReadState,
     pub fence: Fence,
@@ -80,6 +82,7 @@ impl PartitionRuntime {
             dispatchers: Dispatchers::default(),
             operations: Vec::new(),
             commits: CommitQueue::default(),
+            confirms_early: false,
             segments: Vec::new(),
             reads: ReadState::default(),
             fence: Fence::default(),

@@ -33,6 +33,8 @@ pub struct Tuning {
     pub core: usize,
     /// How long a shard with nothing to do keeps looking before it sleeps.
     pub spin: Duration,
+    /// Whether it spins only while that has been paying, as it does unless `spin` was set.
+    pub is_spin_adaptive: bool,
     /// The most that a mailbox gathers in one batch.
     pub batch_bytes: usize,
     pub ring_bytes: usize,
@@ -62,6 +64,7 @@ pub struct Shared {
     pub(super) disk_limited_topics: AtomicUsize,
     /// The same, on another node of the cluster.
     is_replica_disk_full: AtomicBool,
+    has_library_consumers: std::sync::atomic::AtomicBool,
     /// How many stripes the cluster has. A lone broker has none.
     stripes: OnceLock<u32>,
     is_closed: AtomicBool,
@@ -92,6 +95,7 @@ impl Shared {
             is_disk_full: AtomicBool::new(false),
             disk_limited_topics: AtomicUsize::new(0),
             is_replica_disk_full: AtomicBool::new(false),
+            has_library_consumers: false.into(),
             stripes: OnceLock::new(),
             is_closed: AtomicBool::new(false),
             failure: OnceLock::new(),
@@ -275,6 +279,17 @@ impl Shared {
         if !self.is_stopping() {
             stopped.await;
         }
+    }
+
+    pub fn note_library_consumer(&self) {
+        self.has_library_consumers.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a thread of this process may consume. A message that crashes it crashes the broker
+    /// too, and uses an attempt only if its lease has been written.
+    #[inline]
+    pub(super) fn has_library_consumers(&self) -> bool {
+        self.has_library_consumers.load(Ordering::Relaxed)
     }
 
     pub fn is_disk_full(&self) -> bool {

@@ -73,6 +73,29 @@ codec_enum!(BrowseTarget {
     2 => Partition { partition, from, wait_ms },
 });
 
+/// A byte of flags at the end of a frame. It is left out if it is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flags(pub u8);
+
+impl Flags {
+    pub fn has(self, flag: u8) -> bool {
+        self.0 & flag != 0
+    }
+}
+
+impl Codec for Flags {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.extend((self.0 != 0).then_some(self.0));
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        match input.is_empty() {
+            true => Ok(Self::default()),
+            false => input.get().map(Self),
+        }
+    }
+}
+
 impl Codec for Error {
     fn put(&self, out: &mut Vec<u8>) {
         (self.kind().code().to_owned(), self.to_string()).put(out);

@@ -10,7 +10,7 @@
 mod fields;
 mod messages;
 
-pub use fields::{BrowseTarget, Lease};
+pub use fields::{BrowseTarget, Flags, Lease};
 pub use messages::{put_leased, put_message, put_stored, read_leased, read_messages, read_stored};
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_enum};
@@ -39,6 +39,9 @@ pub const WANTS_KEEPALIVES: u8 = 1;
 pub const KEEPALIVE_MS: u64 = 400;
 /// With the second, a standby refuses the connection and does not relay it.
 pub const WANTS_PRIMARY: u8 = 2;
+
+/// A flag of `Settle`: no caller is waiting for the answer, so it may wait for another's sync.
+pub const MAY_DEFER_SYNC: u8 = 1;
 
 /// Names a channel or a call. The client chooses it, and 0 stands for the connection.
 pub type Id = u64;
@@ -82,6 +85,7 @@ pub enum Request {
         group: GroupId,
         verdict: Verdict,
         leases: Vec<Lease>,
+        flags: Flags,
     },
     /// Ends a channel, or cancels a call.
     Close,
@@ -173,7 +177,7 @@ codec_enum!(Request {
     5 => OpenConsumer { topic, group },
     6 => Credit { limit },
     7 => Pull { channel, options, wait_ms },
-    8 => Settle { channel, group, verdict, leases },
+    8 => Settle { channel, group, verdict, leases, flags },
     9 => Close,
     10 => Call { method, path },
     11 => Browse { topic, source, max_messages },

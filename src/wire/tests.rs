@@ -54,6 +54,7 @@ fn requests() -> Vec<Request> {
             wait_ms: 1,
         },
         Request::Settle {
+            flags: Flags(MAY_DEFER_SYNC),
             channel: 2,
             group: GroupId(4),
             verdict: nack,
@@ -138,7 +139,9 @@ fn check_numbering_and_round_trip<T: Operation + PartialEq + std::fmt::Debug>(op
             (bytes[5], frame_bytes(&bytes)),
             (number, Ok(Some(bytes.len())))
         );
-        assert!((0..bytes.len()).all(|cut| Head::<T>::parse(&bytes[..cut]).is_err()));
+        let is_settle = bytes == frame(5, &requests()[7]);
+        let required_bytes = bytes.len() - usize::from(is_settle);
+        assert!((0..required_bytes).all(|cut| Head::<T>::parse(&bytes[..cut]).is_err()));
         let longer = [&bytes[..], b"a later field"].concat();
         assert_eq!(
             Head::parse(&longer),
@@ -178,6 +181,20 @@ fn bytes_are_as_specified() {
     );
     assert_eq!(
         frame(3, &requests[7]),
-        b"\x11\0\0\0\x03\x08\x02\x04\x01\x01\x00\x01\x02no\x01\x01\xac\x02\x02\x09"
+        b"\x12\0\0\0\x03\x08\x02\x04\x01\x01\x00\x01\x02no\x01\x01\xac\x02\x02\x09\x01"
     );
+}
+
+#[test]
+fn settlement_needs_no_flags() {
+    let bytes = b"\x11\0\0\0\x03\x08\x02\x04\x01\x01\x00\x01\x02no\x01\x01\xac\x02\x02\x09";
+    let settle = Head::<Request>::parse(bytes).unwrap().operation.unwrap();
+    assert!(matches!(
+        settle,
+        Request::Settle {
+            flags: Flags(0),
+            ..
+        }
+    ));
+    assert_eq!(frame(3, &settle), bytes);
 }

@@ -1,24 +1,49 @@
 //! One handler's loop: ask the circuit breaker, lease, handle, settle.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::{Either, select};
+use futures_util::future::{BoxFuture, Either, select};
 
 use super::breaker::{Breaker, BreakerPermit};
+use super::pace::Pace;
 use super::renewer::{LeaseRenewer, MIN_LEASE, RenewedLease};
-use super::source::JobSource;
+use super::source::{JobSource, LeaseRules};
 use super::{Failure, Job, Worker};
 use crate::blocking::{LockGuard, lock};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::Verdict;
 
-/// The most settlements that a loop may have unconfirmed when it takes its next message.
-const MAX_UNCONFIRMED: usize = 64;
+/// The most settlements that a loop may have unconfirmed when it takes its next message. A quick
+/// handler finishes about this many during a sync.
+const MAX_UNCONFIRMED: usize = 2048;
+/// A loop that finds its messages fetched ahead lets other tasks run after this many.
+const MESSAGES_PER_YIELD: u32 = 64;
+/// A message may wait for half a second after it is fetched, so this leaves time to renew it.
+const MIN_LEASE_TO_FETCH_AHEAD: Duration = Duration::from_secs(2);
+
+type Taken<'a> = (Job, Option<RenewedLease<'a>>);
+
+/// What one handler loop keeps from message to message.
+#[derive(Default)]
+struct LoopState {
+    /// The group's, once they are known.
+    rules: Option<LeaseRules>,
+    /// Whether the last message had been delivered before, and so may have had no attempt left.
+    was_retry: bool,
+    pace: Pace,
+    /// Whether messages that it has fetched ahead may be waiting.
+    has_fetched: bool,
+    taken_since_yield: u32,
+    confirms: VecDeque<BoxFuture<'static, Result<()>>>,
+    is_fenced: bool,
+}
 
 /// What the handler loops of one run share.
 pub struct WorkerContext<'a> {
@@ -42,26 +67,25 @@ impl<'a> WorkerContext<'a> {
         &self,
         handler: &impl Fn(Job) -> F,
     ) -> Result<()> {
-        let mut lease_time = None;
-        let mut confirms = VecDeque::new();
+        let mut state = LoopState::default();
         let mut outcome = Ok(());
-        let mut is_fenced = false;
-        while let Some(permit) = self.await_permit().await {
-            match self
-                .unless_interrupted(permit, self.lease(&mut lease_time))
-                .await
-            {
+        while let Some(permit) = self.await_permit(&mut state).await {
+            match self.take(permit, &mut state).await {
                 Ok(Some((job, lease))) => {
-                    is_fenced = false;
+                    state.is_fenced = false;
+                    state.was_retry = job.attempt > 1;
+                    let started = Instant::now();
                     let handled = AssertUnwindSafe(async { handler(job).await })
                         .catch_unwind()
                         .await;
+                    state.pace.record(started.elapsed());
                     let failure = handled
                         .unwrap_or_else(|panic| Err(Failure::of_panic(panic)))
                         .err();
                     let verdict = failure.map_or(Verdict::Ack, |failure| failure.0);
                     self.record(permit, Some(&verdict));
-                    confirms.extend(lease.map(|lease| lease.settle(verdict)));
+                    let confirm = lease.map(|lease| lease.settle(verdict));
+                    state.confirms.extend(confirm);
                 }
                 Ok(None) => self.record(permit, None),
                 Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Full) => {
@@ -69,7 +93,7 @@ impl<'a> WorkerContext<'a> {
                     self.renewer.tick().await;
                 }
                 Err(error) if self.source.is_fence(&error) => {
-                    if !std::mem::replace(&mut is_fenced, true) {
+                    if !std::mem::replace(&mut state.is_fenced, true) {
                         tracing::warn!(%error, "a worker waits until its messages can be read");
                     }
                     self.record(permit, None);
@@ -80,44 +104,75 @@ impl<'a> WorkerContext<'a> {
                     self.worker.stop();
                 }
             }
-            while let Some(confirmed) = confirms
-                .front_mut()
-                .and_then(|confirm| confirm.now_or_never())
-            {
-                confirms.pop_front();
-                report(confirmed);
-            }
-            if confirms.len() >= MAX_UNCONFIRMED
-                && let Some(oldest) = confirms.pop_front()
+            if state.confirms.len() >= MAX_UNCONFIRMED
+                && let Some(oldest) = state.confirms.pop_front()
             {
                 report(oldest.await);
             }
         }
-        for confirm in confirms {
+        self.return_fetched(&mut state).await;
+        for confirm in state.confirms {
             report(confirm.await);
         }
         outcome
     }
 
     /// Waits until the breaker allows a message. `None` means that the worker has stopped.
-    async fn await_permit(&self) -> Option<BreakerPermit> {
+    async fn await_permit(&self, state: &mut LoopState) -> Option<BreakerPermit> {
         while !self.worker.is_stopped() {
             if let Some(permit) = self.breaker().admit(Instant::now()) {
                 return Some(permit);
             }
+            self.return_fetched(state).await;
             self.renewer.tick().await;
         }
         None
     }
 
-    async fn lease(
+    async fn return_fetched(&self, state: &mut LoopState) {
+        if std::mem::take(&mut state.has_fetched) {
+            self.source.return_fetched().await;
+        }
+    }
+
+    /// The next message. `None` if the wait for it was interrupted.
+    async fn take(
         &self,
-        known_time: &mut Option<Duration>,
-    ) -> Result<Option<(Job, Option<RenewedLease<'_>>)>> {
-        let time = match *known_time {
-            Some(time) => time,
-            None => *known_time.insert(self.source.lease_time().await?.max(MIN_LEASE)),
+        permit: BreakerPermit,
+        state: &mut LoopState,
+    ) -> Result<Option<Taken<'_>>> {
+        let fetched_lease_time = state.fetched_lease_time();
+        let Some(time) = fetched_lease_time.filter(|_| permit == BreakerPermit::Ordinary) else {
+            state.collect_confirms();
+            let lease = self.lease(&mut state.rules);
+            return self.unless_interrupted(permit, lease).await;
         };
+        state.has_fetched = true;
+        state.taken_since_yield += 1;
+        if state.taken_since_yield == MESSAGES_PER_YIELD {
+            state.taken_since_yield = 0;
+            state.collect_confirms();
+            yield_now().await;
+            // Another loop may have stopped the worker or opened the breaker meanwhile.
+            return Ok(None);
+        }
+        let fetched = match self.source.take_fetched() {
+            Some(fetched) => Some(fetched),
+            None => {
+                state.collect_confirms();
+                self.unless_interrupted(permit, self.source.fetch()).await?
+            }
+        };
+        let track = |receipt| self.renewer.track_fetched(receipt, time);
+        Ok(fetched.map(|(job, receipt)| (job, receipt.map(track))))
+    }
+
+    async fn lease(&self, known_rules: &mut Option<LeaseRules>) -> Result<Option<Taken<'_>>> {
+        let rules = match *known_rules {
+            Some(rules) => rules,
+            None => *known_rules.insert(self.source.lease_rules().await?),
+        };
+        let time = rules.time.max(MIN_LEASE);
         Ok(self
             .source
             .lease(time)
@@ -167,6 +222,45 @@ impl<'a> WorkerContext<'a> {
     fn breaker(&self) -> LockGuard<'_, Breaker> {
         lock(&self.breaker)
     }
+}
+
+impl LoopState {
+    /// How long a message that is fetched ahead is leased for. `None` if the next must not be.
+    ///
+    /// While it fetches ahead, acks go out in batches. If the process crashes, the oldest message
+    /// whose ack was not sent uses an attempt, so that must never be its last one. A lease of one
+    /// message sends the acks first.
+    fn fetched_lease_time(&self) -> Option<Duration> {
+        let rules = self.rules?;
+        let may_fetch = self.pace.is_quick()
+            && rules.time >= MIN_LEASE_TO_FETCH_AHEAD
+            && rules.max_attempts != Some(1)
+            && !self.was_retry;
+        may_fetch.then_some(rules.time)
+    }
+
+    fn collect_confirms(&mut self) {
+        let mut context = Context::from_waker(Waker::noop());
+        while let Some(oldest) = self.confirms.front_mut()
+            && let Poll::Ready(confirmed) = oldest.poll_unpin(&mut context)
+        {
+            self.confirms.pop_front();
+            report(confirmed);
+        }
+    }
+}
+
+/// Lets the executor, whichever it is, run its other tasks.
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 fn report(confirmed: Result<()>) {

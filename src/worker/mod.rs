@@ -4,10 +4,14 @@
 //! A running worker has one handler loop for each unit of concurrency, and one thread that renews
 //! their leases. A loop leases a message, handles it and settles it. Each is a future: the blocking
 //! form gives each a thread, and the async form polls them all.
+//!
+//! A loop whose handler is [quick](pace) receives as `recv` does, from messages that are fetched
+//! ahead. Any other loop asks the broker for one message at a time.
 
 mod breaker;
 mod handler_loop;
 mod job;
+mod pace;
 mod renewer;
 mod source;
 
@@ -28,6 +32,8 @@ use self::handler_loop::WorkerContext;
 #[cfg(feature = "cli")]
 pub(crate) use self::source::GroupConsumer;
 use self::source::JobSource;
+#[cfg(feature = "client")]
+pub(crate) use self::source::LeaseRules;
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;

@@ -30,9 +30,13 @@ pub struct LeaseRenewer {
 
 struct RenewerState {
     source: Arc<dyn JobSource>,
-    /// Each lease's length, and when it last began.
-    leases: Mutex<HashMap<Receipt, (Duration, Instant)>>,
+    leases: Mutex<HashMap<Receipt, Renewal>>,
     ticked: Event,
+}
+
+struct Renewal {
+    lease_time: Duration,
+    due: Instant,
 }
 
 /// A lease that is being renewed. Dropping it unsettled is a nack.
@@ -66,8 +70,20 @@ impl LeaseRenewer {
         })
     }
 
+    /// For a lease of length `time` that has just begun.
     pub fn track(&self, receipt: Receipt, time: Duration) -> RenewedLease<'_> {
-        self.shared.leases().insert(receipt, (time, Instant::now()));
+        self.track_from(receipt, time, Instant::now() + time / 3)
+    }
+
+    /// For a message that was fetched ahead, so that less of its lease may be left. It is renewed
+    /// for `time` if it is still running after a tick.
+    pub fn track_fetched(&self, receipt: Receipt, time: Duration) -> RenewedLease<'_> {
+        self.track_from(receipt, time, Instant::now() + TICK)
+    }
+
+    fn track_from(&self, receipt: Receipt, lease_time: Duration, due: Instant) -> RenewedLease<'_> {
+        let renewal = Renewal { lease_time, due };
+        self.shared.leases().insert(receipt, renewal);
         RenewedLease {
             shared: &self.shared,
             receipt,
@@ -80,21 +96,22 @@ impl LeaseRenewer {
 }
 
 impl RenewerState {
-    fn leases(&self) -> LockGuard<'_, HashMap<Receipt, (Duration, Instant)>> {
+    fn leases(&self) -> LockGuard<'_, HashMap<Receipt, Renewal>> {
         lock(&self.leases)
     }
 
     /// Holds the lock throughout, because an extension that is sent after a nack would lease the
     /// message again.
     fn renew(&self) {
-        for (receipt, (time, began)) in self.leases().iter_mut() {
-            if began.elapsed() >= *time / 3 {
-                *began = Instant::now();
+        let now = Instant::now();
+        for (receipt, renewal) in self.leases().iter_mut() {
+            if now >= renewal.due {
+                renewal.due = now + renewal.lease_time / 3;
                 // If this one fails there is time for another.
                 drop(self.source.settle(
                     *receipt,
                     Verdict::Extend {
-                        lease_ms: to_ms(*time),
+                        lease_ms: to_ms(renewal.lease_time),
                     },
                 ));
             }

@@ -13,12 +13,19 @@ use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 type Leased = (Job, Option<Receipt>);
 
 pub trait JobSource: Send + Sync {
-    /// The group's lease time.
-    fn lease_time(&self) -> BoxFuture<'_, Result<Duration>>;
+    fn lease_rules(&self) -> BoxFuture<'_, Result<LeaseRules>>;
 
-    /// Waits for one message. Nothing is prefetched, so a busy, paused or stopped worker holds no
-    /// idle message.
+    /// Waits for one message, and fetches nothing ahead.
     fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>>;
+
+    /// A message that has been fetched ahead, with a lease of the group's length.
+    fn take_fetched(&self) -> Option<Leased>;
+
+    /// Waits for a message as [`Self::take_fetched`] gives them, and fetches ahead.
+    fn fetch(&self) -> BoxFuture<'_, Result<Option<Leased>>>;
+
+    /// Returns what has been fetched ahead to the group, with no attempt used.
+    fn return_fetched(&self) -> BoxFuture<'_, ()>;
 
     /// Whether a lease has failed because its partition is fenced off, which may pass.
     fn is_fence(&self, error: &Error) -> bool;
@@ -27,13 +34,25 @@ pub trait JobSource: Send + Sync {
     fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>>;
 }
 
+/// The settings of a group that its worker needs.
+#[derive(Clone, Copy)]
+pub struct LeaseRules {
+    pub time: Duration,
+    pub max_attempts: Option<u32>,
+}
+
 pub struct GroupConsumer<G, C> {
     pub group: G,
     pub consumer: C,
 }
 
 macro_rules! source {
-    ($side:ident, $group:ident => $lease_ms:expr, is_running: $is_running:expr) => {
+    (
+        $side:ident,
+        lease_rules: |$group:ident| $lease_rules:expr,
+        is_running: $is_running:expr,
+        return_fetched: |$consumer:ident| $return_fetched:expr,
+    ) => {
         impl crate::$side::Group {
             /// A worker that calls a handler for each of the group's messages.
             pub fn worker(&self) -> Worker {
@@ -47,10 +66,20 @@ macro_rules! source {
             }
         }
 
+        impl crate::$side::Delivery {
+            fn into_job(self) -> Leased {
+                let job = Job {
+                    message: self.message().clone(),
+                    attempt: self.attempt(),
+                };
+                (job, (!self.is_settled()).then(|| self.into_receipt()))
+            }
+        }
+
         impl JobSource for GroupConsumer<crate::$side::Group, crate::$side::Consumer> {
-            fn lease_time(&self) -> BoxFuture<'_, Result<Duration>> {
+            fn lease_rules(&self) -> BoxFuture<'_, Result<LeaseRules>> {
                 let $group = &self.group;
-                Box::pin(async move { Ok(Duration::from_millis($lease_ms)) })
+                Box::pin(async move { Ok($lease_rules) })
             }
 
             fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>> {
@@ -60,14 +89,21 @@ macro_rules! source {
                         .lease_async(LeaseOptions::new(1).lease(time))
                         .await?
                         .pop();
-                    Ok(delivery.map(|it| {
-                        let job = Job {
-                            message: it.message().clone(),
-                            attempt: it.attempt(),
-                        };
-                        (job, (!it.is_settled()).then(|| it.into_receipt()))
-                    }))
+                    Ok(delivery.map(|it| it.into_job()))
                 })
+            }
+
+            fn take_fetched(&self) -> Option<Leased> {
+                self.consumer.take_fetched().map(|it| it.into_job())
+            }
+
+            fn fetch(&self) -> BoxFuture<'_, Result<Option<Leased>>> {
+                Box::pin(async { Ok(Some(self.consumer.recv_async().await?.into_job())) })
+            }
+
+            fn return_fetched(&self) -> BoxFuture<'_, ()> {
+                let $consumer = &self.consumer;
+                Box::pin($return_fetched)
             }
 
             fn is_fence(&self, error: &Error) -> bool {
@@ -85,8 +121,24 @@ macro_rules! source {
 }
 
 #[cfg(feature = "engine")]
-source!(broker, group => group.config().lease_ms,
-    is_running: |group| !group.topic().broker().shared().is_stopping());
-// A server whose broker has failed sends no error: it closes the connection.
+source!(
+    broker,
+    lease_rules: |group| {
+        let config = group.config();
+        LeaseRules {
+            time: Duration::from_millis(config.lease_ms),
+            max_attempts: config.max_attempts,
+        }
+    },
+    is_running: |group| !group.topic().broker().shared().is_stopping(),
+    // What is on offer is not leased, and any consumer can have it.
+    return_fetched: |_consumer| async {},
+);
 #[cfg(feature = "client")]
-source!(client, group => group.lease_ms().await?, is_running: |_| true);
+source!(
+    client,
+    lease_rules: |group| group.lease_rules().await?,
+    // A server whose broker has failed sends no error: it closes the connection.
+    is_running: |_| true,
+    return_fetched: |consumer| consumer.return_fetched(),
+);

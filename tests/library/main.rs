@@ -5,6 +5,7 @@
 
 mod asynchronous;
 mod backup;
+mod blocking_publish;
 mod capacity;
 mod catalog_memory;
 mod dead_letter_exchanges;

@@ -13,7 +13,7 @@ use crate::model::time::Time;
 use crate::partition::Settlement;
 #[cfg(feature = "server")]
 use crate::shard::BatchEntry;
-use crate::shard::{Claim, GroupHandle, Leased, RequestWait, ShardRef};
+use crate::shard::{Claim, GroupHandle, Leased, RequestWait, ShardRef, SyncTiming, current_shard};
 #[cfg(feature = "server")]
 use crate::storage::SegmentFault;
 
@@ -44,6 +44,9 @@ consumer_methods!();
 
 impl Consumer {
     pub(in crate::broker) fn new(group: Group) -> Self {
+        if current_shard().is_none() {
+            group.topic().broker().shared().note_library_consumer();
+        }
         Self {
             group,
             next_partition: AtomicU32::new(0),
@@ -63,7 +66,7 @@ impl Consumer {
     /// Waits for the next message, and starts its lease.
     #[inline]
     pub fn recv(&self) -> Result<Delivery> {
-        match self.try_claim() {
+        match self.take_fetched() {
             Some(delivery) => Ok(delivery),
             None => block_on(self.recv_async()),
         }
@@ -72,7 +75,7 @@ impl Consumer {
     /// The next message, or `None` if none comes within `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        if let Some(delivery) = self.try_claim() {
+        if let Some(delivery) = self.take_fetched() {
             Ok(Some(delivery))
         } else if timeout.is_zero() {
             self.try_recv()
@@ -83,7 +86,7 @@ impl Consumer {
 
     /// The fast path: a message that is on offer now. It needs no future and no waker.
     #[inline]
-    fn try_claim(&self) -> Option<Delivery> {
+    pub(crate) fn take_fetched(&self) -> Option<Delivery> {
         let offer = self.handle().try_claim(&self.next_partition)?;
         Some(Delivery::new(self.handle().clone(), offer, false))
     }
@@ -106,7 +109,7 @@ impl Consumer {
 
     /// The async form of [`try_recv`](Self::try_recv). It waits only for the broker to look.
     pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
-        if let Some(delivery) = self.try_claim() {
+        if let Some(delivery) = self.take_fetched() {
             return Ok(Some(delivery));
         }
         let request = self
@@ -220,6 +223,7 @@ impl Consumer {
         &self,
         receipts: &[Receipt],
         verdict: &Verdict,
+        sync: SyncTiming,
     ) -> Result<impl Future<Output = Result<Vec<u32>>> + use<>> {
         verdict.check()?;
         receipts
@@ -235,7 +239,7 @@ impl Consumer {
             let settlements = same_partition.iter().map(settlement);
             let entry = self
                 .handle()
-                .settle(same_partition[0].partition, settlements)?;
+                .settle(same_partition[0].partition, settlements, sync)?;
             sent.push((entry, same_partition.len() as u32));
         }
         Ok(async move {
@@ -271,6 +275,7 @@ impl Consumer {
                     token,
                     verdict,
                 }],
+                SyncTiming::AtOnce,
             )
             .map(Confirm::new)
     }

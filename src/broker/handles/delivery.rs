@@ -7,7 +7,7 @@ use crate::model::receipt::{Receipt, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::WallTime;
 use crate::partition::{Offer, Settlement};
-use crate::shard::{GroupHandle, ShardRef};
+use crate::shard::{GroupHandle, ShardRef, SyncTiming};
 
 /// A leased message. It dereferences to the [`StoredMessage`].
 ///
@@ -96,7 +96,7 @@ impl Delivery {
             verdict,
         };
         self.group
-            .settle(message.partition.index, [settlement])
+            .settle(message.partition.index, [settlement], SyncTiming::AtOnce)
             .map(Confirm::new)
     }
 }

@@ -20,7 +20,9 @@ use crate::model::packed::Packing;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::stored::Published;
-use crate::shard::{Credit, LargeMessage, PartitionHandle, Refusal, ShardRef, Wait, current_shard};
+use crate::shard::{
+    Credit, LargeMessage, PartitionHandle, Posted, Refusal, ShardRef, Wait, current_shard,
+};
 
 /// Publishes to one topic or queue.
 ///
@@ -99,6 +101,28 @@ impl Producer {
     #[cfg(feature = "server")]
     pub(crate) fn topic(&self) -> &Topic {
         &self.topic
+    }
+
+    /// A blocking publish. It may be confirmed at once, and otherwise it `wait`s. `send` is for a
+    /// message that is not admitted at the first attempt.
+    #[inline]
+    fn publish_or(
+        &self,
+        message: &Message,
+        send: impl FnOnce(&Message) -> Result<Confirm<Published>>,
+        wait: impl FnOnce(&Confirm<Published>) -> Result<Published>,
+    ) -> Result<Published> {
+        if message.is_plain() && current_shard().is_none() {
+            let posted = self.with_room(message, |handle, packing, reserved| {
+                handle.post_and_confirm(&packing, reserved)
+            });
+            match posted {
+                Ok(Posted::Confirmed(published)) => return Ok(published),
+                Ok(Posted::Pending(entry)) => return wait(&Confirm::new(entry)),
+                Err(_) => {}
+            }
+        }
+        wait(&send(message)?)
     }
 
     fn handle_for<'a>(

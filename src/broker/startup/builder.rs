@@ -73,7 +73,7 @@ impl BrokerBuilder {
 
     /// How long a shard that has run out of work looks for more before it sleeps, giving way to any
     /// other thread that wants the core. Longer lowers latency and uses more CPU under light load.
-    /// The default is 50 µs, and the most is 10 ms.
+    /// The most is 10 ms. By default it is 50 µs, and only while work has mostly come that soon.
     pub fn spin(mut self, spin: Duration) -> Self {
         self.tuning.common.spin = Some(spin);
         self

@@ -157,6 +157,7 @@ impl TuningOverrides {
             Tuning {
                 core: *core,
                 spin: asked.spin.unwrap_or(DEFAULT_SPIN),
+                is_spin_adaptive: asked.spin.is_none(),
                 batch_bytes: asked
                     .batch_bytes
                     .map_or(BATCH_BYTES, |bytes| bytes as usize),
@@ -220,6 +221,7 @@ mod tests {
             per_core,
         };
         let plain = Tuning {
+            is_spin_adaptive: true,
             core: 1,
             spin: DEFAULT_SPIN,
             batch_bytes: 4096,
@@ -232,6 +234,7 @@ mod tests {
                 Tuning {
                     core: 3,
                     spin: long,
+                    is_spin_adaptive: false,
                     ring_bytes: 1 << 20,
                     ..plain
                 },

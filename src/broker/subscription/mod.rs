@@ -37,6 +37,7 @@ use super::{Consumer, Delivery, Group, Topic};
 use crate::model::error::{Error, Result};
 use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
 use crate::model::time::Time;
+use crate::shard::SyncTiming;
 pub use crate::shard::subscribers::{Owner, Rules, Sharing};
 use crate::shard::subscribers::{Subscriber, SubscriptionId};
 use crate::storage::SegmentFault;
@@ -318,7 +319,9 @@ impl Subscription {
         }
         unsettled.update_charge();
         // It fails only if the group or the broker has gone, and the leases with it.
-        consumer.settle_all(&acked, &Verdict::Ack).ok();
+        consumer
+            .settle_all(&acked, &Verdict::Ack, SyncTiming::AtOnce)
+            .ok();
     }
 
     /// Spends credit on messages that were read from the log.
@@ -336,6 +339,15 @@ impl Subscription {
         receipts: &[Receipt],
         verdict: &Verdict,
     ) -> Result<impl Future<Output = Result<Vec<u32>>> + use<>> {
+        self.settle_with(receipts, verdict, SyncTiming::AtOnce)
+    }
+
+    pub fn settle_with(
+        &self,
+        receipts: &[Receipt],
+        verdict: &Verdict,
+        sync: SyncTiming,
+    ) -> Result<impl Future<Output = Result<Vec<u32>>> + use<>> {
         verdict.check()?;
         if let Verdict::Extend { lease_ms } = verdict {
             let until = self.now().plus_ms(*lease_ms);
@@ -344,7 +356,7 @@ impl Subscription {
             self.credit.restore(receipts.len());
             self.forget(receipts);
         }
-        self.consumer().settle_all(receipts, verdict)
+        self.consumer().settle_all(receipts, verdict, sync)
     }
 
     /// Notes that the client has settled messages that had no lease: those of a log, or of a group

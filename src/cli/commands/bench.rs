@@ -59,6 +59,9 @@ pub struct Bench {
     /// The most unconfirmed sends of one producer.
     #[arg(long, value_name = "N", default_value = "1000", value_parser = units::count::<usize>)]
     window: usize,
+    /// Call the blocking `publish`, which waits for each confirm, in place of `send`.
+    #[arg(long, conflicts_with = "window")]
+    blocking: bool,
     /// How long to measure.
     #[arg(long, default_value = "5s", value_parser = units::duration)]
     duration: Duration,
@@ -210,6 +213,7 @@ impl Bench {
             keys,
             rate,
             window,
+            is_blocking: self.blocking,
             warm_up,
             duration,
         })

@@ -165,7 +165,8 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     idle_timeout: Option<Span>,
 
-    /// How long a shard with no work looks for more before it sleeps [default: 50us]
+    /// How long a shard with no work looks for more before it sleeps [default: 50us, while
+    /// work mostly comes that soon]
     #[arg(long, env = "TOLVA_SPIN", value_name = "DURATION")]
     #[serde(deserialize_with = "as_typed")]
     spin: Option<Span>,

@@ -17,6 +17,9 @@ const MAX_FETCHED_BYTES: usize = 4 << 20;
 /// Prefetched messages are released if they would last the consumers more than this many ticks, for
 /// this many ticks in a row.
 const SURPLUS_TICKS: usize = 4;
+/// After this many frames of settlements that no caller waited for, the next may be deferred.
+const UNAWAITED_BEFORE_DEFERRING: u64 = 16;
+const DEFERRAL_BACKOFF: u64 = 8;
 
 pub struct Leased {
     pub message: StoredMessage,
@@ -45,6 +48,10 @@ pub struct ConsumerChannel {
     pub prefetch: usize,
     /// How many messages of the latest size fit in [`MAX_FETCHED_BYTES`].
     size_limit: usize,
+    /// How many frames of settlements in a row were answered with no caller waiting.
+    unawaited_settlements: u64,
+    /// How often a caller has waited for a settlement that may have been deferred.
+    wrong_deferrals: u32,
     /// How often the channel has failed.
     pub failures: u64,
     pub last_error: Option<Error>,
@@ -78,6 +85,23 @@ impl ConsumerChannel {
         self.is_open = false;
         self.pushed = 0;
         self.limit = 0;
+    }
+
+    pub fn note_settled(&mut self, was_awaited: bool) {
+        if was_awaited {
+            self.wrong_deferrals += u32::from(self.may_defer_settlements());
+            self.unawaited_settlements = 0;
+        } else {
+            self.unawaited_settlements += 1;
+        }
+    }
+
+    /// Whether the server may save a sync by confirming the next settlements a little later. It
+    /// backs off exponentially, since a program that limits its unconfirmed settlements waits only
+    /// when they are deferred.
+    pub fn may_defer_settlements(&self) -> bool {
+        let backoff = DEFERRAL_BACKOFF.saturating_pow(self.wrong_deferrals);
+        self.unawaited_settlements / backoff >= UNAWAITED_BEFORE_DEFERRING
     }
 
     #[inline]

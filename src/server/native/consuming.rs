@@ -12,7 +12,8 @@ use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::server::memory::Patience;
 use crate::server::waiting::{are_settled, checked_wait};
-use crate::wire::{self, Id, Lease, Reply};
+use crate::shard::SyncTiming;
+use crate::wire::{self, Flags, Id, Lease, Reply};
 
 const PULL_BYTES: usize = 4 << 20;
 /// About what a delivery takes in a frame beyond its message.
@@ -91,11 +92,16 @@ pub fn settle(
     group: GroupId,
     verdict: &Verdict,
     leases: &[Lease],
+    flags: Flags,
 ) -> Result<impl Future<Output = Result<Reply>> + use<>> {
     let most = MAX_BATCH_MESSAGES as u64;
     limits::check_range("the number of leases", leases.len() as u64, 0, most)?;
     let receipts = Vec::from_iter(leases.iter().map(|lease| lease.receipt(group)));
-    let settling = subscription.settle(&receipts, verdict)?;
+    let sync = match flags.has(wire::MAY_DEFER_SYNC) {
+        true => SyncTiming::Deferred,
+        false => SyncTiming::AtOnce,
+    };
+    let settling = subscription.settle_with(&receipts, verdict, sync)?;
     Ok(async move { settling.await.map(|stale| Reply::Settled { stale }) })
 }
 

@@ -220,9 +220,10 @@ impl Session {
                 group,
                 verdict,
                 leases,
+                flags,
             } => {
                 let subscription = self.subscription(channel)?;
-                let settling = consuming::settle(&subscription, group, &verdict, &leases)?;
+                let settling = consuming::settle(&subscription, group, &verdict, &leases, flags)?;
                 self.answer_settlement(id, leases.len(), settling);
             }
             Request::Call { method, path } => self.start(

@@ -20,6 +20,7 @@ use crate::model::page::Cursor;
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
+use crate::shard::SyncTiming;
 
 const ZERO_TIMEOUT_LEASE_MS: u64 = 10_000;
 
@@ -168,7 +169,11 @@ pub async fn receive(call: &SqsCall<'_>, input: ReceiveRequest) -> SqsResult<Enc
     if stays_visible && !leased.is_empty() {
         let receipts = Vec::from_iter(leased.iter().map(|(_, lease)| lease.handle.receipt));
         consumer
-            .settle_all(&receipts, &super::settle::make_visible())?
+            .settle_all(
+                &receipts,
+                &super::settle::make_visible(),
+                SyncTiming::AtOnce,
+            )?
             .await?;
     }
     let bytes = leased.iter().map(|(message, _)| message.bytes.len()).sum();
@@ -209,7 +214,7 @@ async fn renew(
 ) -> SqsResult<Vec<(StoredMessage, ReceivedLease)>> {
     let receipts = Vec::from_iter(leases.iter().map(|lease| lease.handle.receipt));
     let stale = consumer
-        .settle_all(&receipts, &Verdict::Extend { lease_ms })?
+        .settle_all(&receipts, &Verdict::Extend { lease_ms }, SyncTiming::AtOnce)?
         .await?;
     let mut renewed = Vec::new();
     for (_, lease) in (0..)

@@ -194,6 +194,7 @@ fn client_is_not_read_while_too_many_of_its_extends_are_unanswered() {
     let extend = |id| {
         let mut frame = Vec::new();
         let settle = crate::wire::Request::Settle {
+            flags: Default::default(),
             channel: 1,
             group: receipt.group,
             verdict: crate::model::receipt::Verdict::Extend { lease_ms: 60_000 },

@@ -69,6 +69,7 @@ fn frame_sequences(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
         )]
     };
     let settle = Request::Settle {
+        flags: Default::default(),
         channel: 1,
         group: receipt.group,
         verdict: Verdict::Ack,

@@ -8,7 +8,7 @@ use super::group::{GroupHandle, makes_offers};
 use super::queue::{DeliveryQueue, Demand};
 use super::requests::{Answer, PendingAnswer, Request, RequestQueue, RequestWait};
 use super::scheduler::{Assignments, Report, Scheduler};
-use super::{Availability, GroupCommand, SettlementBatch};
+use super::{Availability, GroupCommand, SettlementBatch, SyncTiming};
 use crate::model::config::DeliveryMode;
 use crate::model::error::Error;
 use crate::model::ids::{GroupId, PartitionId};
@@ -190,7 +190,11 @@ impl Dispatcher {
             }
             let stale = partition.settle(self.group(), &batch.settlements, now);
             let reply = PendingReply::Settled(batch.resolver, stale);
-            scratch.replies.push(DurabilityWait::TopicDurability, reply);
+            let wait = match batch.sync {
+                SyncTiming::Deferred => DurabilityWait::Deferred,
+                SyncTiming::AtOnce => DurabilityWait::TopicDurability,
+            };
+            scratch.replies.push(wait, reply);
             if batch.settlements.capacity() > scratch.settlements.capacity() {
                 batch.settlements.clear();
                 scratch.settlements = batch.settlements;

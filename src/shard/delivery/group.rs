@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::queue::{Closed, DeliveryQueue};
 use super::requests::{Answer, Request, RequestWait};
-use super::{GroupCommand, Stale};
+use super::{GroupCommand, Stale, SyncTiming};
 use crate::model::config::{DEFAULT_GROUP, DeliveryMode, GroupConfig};
 use crate::model::error::{Error, Result};
 use crate::model::ids::GroupId;
@@ -217,15 +217,16 @@ impl GroupHandle {
         &self,
         partition: u32,
         settlements: impl IntoIterator<Item = Settlement>,
+        sync: SyncTiming,
     ) -> Result<BatchEntry<Stale>> {
         let settle = |queue: &Arc<DeliveryQueue>| {
             let partition = queue.partition();
             match local::if_remote(partition.shard()) {
                 Some(local) => self
                     .check_open()
-                    .map(|()| local.settle(partition.id(), self.id, settlements)),
+                    .map(|()| local.settle(partition.id(), self.id, settlements, sync)),
                 None => queue
-                    .settle(settlements)
+                    .settle(settlements, sync)
                     .map_err(|Closed| self.end_reason()),
             }
         };

@@ -54,6 +54,16 @@ pub enum GroupCommand {
 pub struct SettlementBatch {
     settlements: Vec<Settlement>,
     resolver: Resolver<Stale>,
+    sync: SyncTiming,
+}
+
+/// When a settlement is made durable. It takes effect at once either way.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SyncTiming {
+    /// With the next sync, or within a few milliseconds.
+    #[default]
+    Deferred,
+    AtOnce,
 }
 
 /// Whether a partition has more for a group.
@@ -87,7 +97,12 @@ impl GroupCommand {
 impl SettlementBatch {
     /// Returns the place of the first.
     #[inline]
-    pub fn add(&mut self, settlements: impl IntoIterator<Item = Settlement>) -> BatchEntry<Stale> {
+    pub fn add(
+        &mut self,
+        settlements: impl IntoIterator<Item = Settlement>,
+        sync: SyncTiming,
+    ) -> BatchEntry<Stale> {
+        self.sync = self.sync.max(sync);
         let place = self.settlements.len() as u32;
         self.settlements.extend(settlements);
         BatchEntry {

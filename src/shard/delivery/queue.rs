@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use super::requests::{Answer, Request};
-use super::{Availability, GroupCommand, SettlementBatch, Stale};
+use super::{Availability, GroupCommand, SettlementBatch, Stale, SyncTiming};
 use crate::blocking::{LockGuard, lock};
 use crate::model::error::Error;
 use crate::model::ids::GroupId;
@@ -171,12 +171,13 @@ impl DeliveryQueue {
 
     /// A request that does not wait is dropped at once if the partition is known to have nothing.
     pub fn add_request(&self, request: Request) {
+        let needs_poll = request.waits() || self.partition.has_unserved_confirms();
         let mut state = self.lock();
         let has_nothing = state.availability == Some(Availability::Empty)
             && !state.is_poll_due
             && state.offers.is_empty()
             && state.unclaimed_settled.is_empty();
-        if !state.is_closed && (request.waits() || !has_nothing) {
+        if !state.is_closed && (needs_poll || !has_nothing) {
             state.requests.push(request);
             state.ask_for_poll();
         }
@@ -186,6 +187,7 @@ impl DeliveryQueue {
     pub fn settle(
         &self,
         settlements: impl IntoIterator<Item = Settlement>,
+        sync: SyncTiming,
     ) -> Result<BatchEntry<Stale>, Closed> {
         let mut locked = self.lock();
         if locked.is_closed {
@@ -197,7 +199,7 @@ impl DeliveryQueue {
             settlements: std::mem::take(&mut state.spare),
             ..SettlementBatch::default()
         });
-        Ok(batch.add(settlements))
+        Ok(batch.add(settlements, sync))
     }
 
     /// Takes back an answer that no consumer has seen.
@@ -214,7 +216,8 @@ impl DeliveryQueue {
             verdict: Verdict::GiveBack,
         };
         // If it is closed, the leases have gone or will run out.
-        self.settle(answer.offers.into_iter().map(release)).ok();
+        self.settle(answer.offers.into_iter().map(release), SyncTiming::AtOnce)
+            .ok();
     }
 }
 

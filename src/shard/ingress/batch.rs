@@ -75,14 +75,20 @@ impl Batch {
     /// Adds a message whose memory has been charged.
     #[inline]
     pub fn add(&mut self, message: &Packing<'_>, reserved: Credit) -> BatchEntry<Appended> {
-        message.write_to(&mut self.packed);
-        self.reserved += reserved;
-        self.memory_bytes += message.packed_bytes();
-        self.count += 1;
+        self.push(message, reserved);
         BatchEntry {
             batch: self.resolver.promise(),
             place: self.count - 1,
         }
+    }
+
+    /// The same, for a message whose producer does not wait for the batch.
+    #[inline]
+    pub fn push(&mut self, message: &Packing<'_>, reserved: Credit) {
+        message.write_to(&mut self.packed);
+        self.reserved += reserved;
+        self.memory_bytes += message.packed_bytes();
+        self.count += 1;
     }
 
     pub fn bytes(&self) -> usize {

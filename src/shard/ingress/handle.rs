@@ -5,6 +5,7 @@
 //! channel.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -12,13 +13,15 @@ use bytes::Bytes;
 use super::admission::{Refusal, TopicAdmission};
 use super::batch::{Batch, WholeBatch};
 use super::capacity::Credit;
+use super::early_confirm::EarlyConfirms;
 use crate::blocking::{LockGuard, lock};
 use crate::critical::CriticalSection;
 use crate::model::error::Result;
-use crate::model::ids::PartitionId;
+use crate::model::ids::{Offset, PartitionId};
 use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
+use crate::model::stored::Published;
 use crate::shard::command::PartitionCommand;
 use crate::shard::local::{self, PublisherId};
 use crate::shard::operation::{PendingOperation, Request};
@@ -47,6 +50,14 @@ struct Mailbox {
     /// Memory that is charged and not yet used.
     charged_bytes: usize,
     is_closed: bool,
+    /// Only once a library thread has made a blocking publish.
+    early: Option<Box<EarlyConfirms>>,
+}
+
+/// What a blocking publish has come to.
+pub enum Posted {
+    Confirmed(Published),
+    Pending(BatchEntry<Appended>),
 }
 
 /// The batch that the shard would take next. It may still grow.
@@ -60,6 +71,8 @@ pub struct OldestBatch {
 pub struct TakenBatch {
     pub batch: Batch,
     pub messages: Bytes,
+    /// Its first offset, if its messages have been confirmed already.
+    pub confirmed_from: Option<Offset>,
     pub has_more: bool,
 }
 
@@ -144,10 +157,61 @@ impl PartitionHandle {
         }
         let mut mailbox = self.lock_mailbox();
         let was_empty = mailbox.batches.is_empty();
+        mailbox.withdraw_early_confirms();
+        let may_join = !mailbox.is_last_batch_confirmed();
+        let batch = self.open_batch(&mut mailbox, bytes, may_join)?;
+        let entry = batch.add(message, reserved);
+        drop(mailbox);
+        if was_empty {
+            self.notify();
+        }
+        Ok(entry)
+    }
+
+    /// Like [`Self::post`], for a library thread that would otherwise sleep until the confirm. The
+    /// message must be one that the partition is sure to append as it is.
+    #[inline]
+    pub fn post_and_confirm(
+        &self,
+        message: &Packing<'_>,
+        reserved: Credit,
+    ) -> Result<Posted, Refusal> {
+        let bytes = message.packed_bytes();
+        let mut mailbox = self.lock_mailbox();
+        let was_empty = mailbox.batches.is_empty();
         let has_room = |open: &Batch| open.has_room(bytes, self.batch_bytes);
-        let needs_batch = !mailbox.batches.back().is_some_and(has_room);
+        let is_certain = mailbox.early.get_or_insert_default().can_confirm()
+            && bytes < self.batch_bytes
+            && mailbox.batches.back().is_none_or(has_room)
+            && !self.admission.shared.is_stopping();
+        if !is_certain {
+            drop(mailbox);
+            return self.post(message, reserved).map(Posted::Pending);
+        }
+        self.open_batch(&mut mailbox, bytes, true)?
+            .push(message, reserved);
+        debug_assert_eq!(mailbox.batches.len(), 1);
+        let offset = mailbox.early.get_or_insert_default().confirm();
+        drop(mailbox);
+        if was_empty {
+            self.notify();
+        }
+        Ok(Posted::Confirmed(Published::new(self.id, offset, false)))
+    }
+
+    /// Charges `bytes`, and returns the batch to add them to. That is a new one unless they
+    /// `may_join` the last.
+    #[inline]
+    fn open_batch<'a>(
+        &self,
+        mailbox: &'a mut Mailbox,
+        bytes: usize,
+        may_join: bool,
+    ) -> Result<&'a mut Batch, Refusal> {
+        let has_room = |open: &Batch| open.has_room(bytes, self.batch_bytes);
+        let needs_batch = !(may_join && mailbox.batches.back().is_some_and(has_room));
         if needs_batch || mailbox.is_closed {
-            self.check_accepting(&mailbox)?;
+            self.check_accepting(mailbox)?;
         }
         if mailbox.charged_bytes < bytes {
             mailbox.charged_bytes += [bytes.max(CHARGE_BYTES), bytes]
@@ -157,20 +221,14 @@ impl PartitionHandle {
         }
         mailbox.charged_bytes -= bytes;
         if needs_batch {
-            let buffer = if was_empty {
+            let buffer = if mailbox.batches.is_empty() {
                 std::mem::take(&mut mailbox.spare)
             } else {
                 Vec::with_capacity(self.batch_bytes)
             };
             mailbox.push(Batch::open(buffer, self.admission.shared.now()));
         }
-        let open = mailbox.batches.back_mut().expect("a batch is open");
-        let entry = open.add(message, reserved);
-        drop(mailbox);
-        if was_empty {
-            self.notify();
-        }
-        Ok(entry)
+        Ok(mailbox.batches.back_mut().expect("a batch is open"))
     }
 
     fn post_large(
@@ -239,6 +297,7 @@ impl PartitionHandle {
             return Err(Refusal::Final(self.admission.end_reason()));
         }
         let was_empty = mailbox.batches.is_empty();
+        mailbox.withdraw_early_confirms();
         mailbox.push(batch);
         drop(mailbox);
         if was_empty {
@@ -272,6 +331,7 @@ impl PartitionHandle {
         if mailbox.is_closed {
             return Err(batches);
         }
+        mailbox.withdraw_early_confirms();
         for mut batch in batches {
             self.admission.adopt_charge(self.shard, batch.memory_bytes);
             batch.is_remote = true;
@@ -293,9 +353,11 @@ impl PartitionHandle {
         if mailbox.spare.capacity() < spare.capacity() {
             std::mem::swap(&mut mailbox.spare, spare);
         }
+        let confirmed_from = mailbox.early.as_mut().and_then(|it| it.take_waiting());
         drop(mailbox);
         Some(TakenBatch {
             messages: batch.take_messages(spare),
+            confirmed_from,
             batch,
             has_more,
         })
@@ -309,6 +371,27 @@ impl PartitionHandle {
             bytes: batch.bytes(),
             has_more: mailbox.batches.len() > 1,
         })
+    }
+
+    /// Returns whether publishes may now be confirmed early, or one has been and is still here.
+    pub(super) fn renew_early_confirms(&self, offsets: Range<Offset>) -> bool {
+        let mailbox = &mut *self.lock_mailbox();
+        mailbox.early.as_mut().is_some_and(|early| {
+            early.renew(offsets, mailbox.batches.is_empty());
+            early.can_confirm() || early.has_waiting()
+        })
+    }
+
+    /// Returns whether the oldest batch has confirmed messages.
+    pub(super) fn withdraw_early_confirms(&self) -> bool {
+        let mut mailbox = self.lock_mailbox();
+        mailbox.withdraw_early_confirms();
+        mailbox.early.as_ref().is_some_and(|it| it.has_waiting())
+    }
+
+    /// Whether a message has been confirmed that the groups' last reports leave out.
+    pub(in crate::shard) fn has_unserved_confirms(&self) -> bool {
+        (self.lock_mailbox().early.as_ref()).is_some_and(|it| it.is_unserved())
     }
 
     pub(in crate::shard) fn shrink(&self) {
@@ -325,6 +408,17 @@ impl PartitionHandle {
 }
 
 impl Mailbox {
+    fn is_last_batch_confirmed(&self) -> bool {
+        self.batches.len() == 1 && self.early.as_ref().is_some_and(|it| it.has_waiting())
+    }
+
+    #[inline]
+    fn withdraw_early_confirms(&mut self) {
+        if let Some(early) = &mut self.early {
+            early.withdraw();
+        }
+    }
+
     fn push(&mut self, batch: Batch) {
         if let Some(previous) = self.batches.back_mut() {
             previous.release_slack();

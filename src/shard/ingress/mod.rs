@@ -3,6 +3,7 @@
 pub(super) mod admission;
 pub(super) mod batch;
 pub(super) mod capacity;
+pub(super) mod early_confirm;
 pub(super) mod handle;
 pub(super) mod large_message;
 pub(super) mod loan;

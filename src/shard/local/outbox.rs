@@ -16,7 +16,7 @@ use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::partition::Settlement;
 use crate::shard::command::PartitionCommand;
-use crate::shard::delivery::{GroupCommand, SettlementBatch, Stale};
+use crate::shard::delivery::{GroupCommand, SettlementBatch, Stale, SyncTiming};
 use crate::shard::ingress::admission::Refusal;
 use crate::shard::ingress::batch::Batch;
 use crate::shard::ingress::capacity::Credit;
@@ -100,14 +100,15 @@ impl Local {
         partition: PartitionId,
         group: GroupId,
         settlements: impl IntoIterator<Item = Settlement>,
+        sync: SyncTiming,
     ) -> BatchEntry<Stale> {
         self.with_outbox(partition, |outbox| {
             let batches = &mut outbox.settlements;
             match batches.iter_mut().find(|(id, _)| *id == group) {
-                Some((_, batch)) => batch.add(settlements),
+                Some((_, batch)) => batch.add(settlements, sync),
                 None => {
                     let (_, batch) = batches.push_mut((group, SettlementBatch::default()));
-                    batch.add(settlements)
+                    batch.add(settlements, sync)
                 }
             }
         })

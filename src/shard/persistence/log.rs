@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use super::journal::{Append, Deferral, Journal, JournalBatchId, JournalRoom, JournalShares};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
-use crate::partition::Entry;
+use crate::partition::{Entry, Record};
 use crate::shard::replication::Proposals;
 
 #[derive(Clone, Copy)]
@@ -16,6 +16,8 @@ pub struct Log<'a> {
     pub(in crate::shard) journal: &'a Journal,
     pub(in crate::shard) proposals: Option<&'a Proposals>,
     pub(in crate::shard) shares: &'a RefCell<JournalShares>,
+    /// Whether leases and settlements wait for the next write, unless a reply needs them.
+    pub(in crate::shard) may_defer: bool,
 }
 
 impl Log<'_> {
@@ -28,9 +30,18 @@ impl Log<'_> {
     /// Returns the batch that has the record.
     #[inline]
     pub fn append(self, entry: &Entry) -> JournalBatchId {
+        let is_delivery = matches!(entry.record, Record::Lease { .. } | Record::Settle { .. });
         match self.proposals {
+            None if self.may_defer && is_delivery => self.journal.append_deferred(entry),
             None => self.journal.append(entry),
             Some(proposals) => proposals.append(entry, self.journal.batch_bytes()),
+        }
+    }
+
+    #[inline]
+    pub fn request_write(self, batch: JournalBatchId) {
+        if !self.is_replicated() {
+            self.journal.request_write(batch);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::model::error::Result;
 use crate::model::ids::GroupId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
-use crate::wire::{Id, Lease, Operation, Request};
+use crate::wire::{Flags, Id, Lease, MAY_DEFER_SYNC, Operation, Request};
 
 /// The approximate size of a lease in a frame.
 const LEASE_BYTES: usize = 12;
@@ -189,16 +189,30 @@ impl LinkState {
             ref leases,
             ..
         } = settling;
+        let may_defer = *verdict == Verdict::Ack
+            && !settling.answers.is_awaited()
+            && (self.consumers.get(&channel)).is_some_and(ConsumerChannel::may_defer_settlements);
         self.enqueue(Some(channel), &[]);
         Request::Settle {
             channel,
             group,
             verdict: verdict.clone(),
             leases: leases.clone(),
+            flags: Flags(if may_defer { MAY_DEFER_SYNC } else { 0 }),
         }
         .put_frame(id, &mut self.out);
         self.settling.insert(id, settling);
-        self.flush_state.expects_reply = true;
+        self.flush_state.expects_reply |= !may_defer;
+    }
+
+    pub(super) fn receive_settled(&mut self, id: Id, stale: Vec<u32>) {
+        let Some(settling) = self.settling.remove(&id) else {
+            return;
+        };
+        if let Some(consumer) = self.consumers.get_mut(&settling.channel) {
+            consumer.note_settled(settling.answers.is_awaited());
+        }
+        settling.answer(Ok(stale), &mut self.wakes.wakers);
     }
 
     pub(super) fn resend_settlements(&mut self) {
@@ -232,6 +246,16 @@ impl LinkState {
         let surplus = consumer.take_releasable();
         consumer.set_credit(id, &mut self.out);
         self.give_back(id, surplus);
+    }
+
+    /// Returns whether there is a connection. The leases of one that was lost are back already.
+    pub fn release_if_connected(&mut self, id: Id) -> bool {
+        let is_connected = matches!(self.status, ConnectionStatus::Connected(_));
+        if is_connected {
+            self.release_surplus(id);
+            self.frame_settlements(id);
+        }
+        is_connected
     }
 
     pub(super) fn tick_consumers(&mut self) {

@@ -104,10 +104,7 @@ impl LinkState {
             }) => self.confirm(id, partition, count, |_| Err(error))?,
             Some(Reply::Deliver { channel, .. }) => self.deliver(id, channel, leased),
             Some(Reply::Settled { stale }) => {
-                self.settling
-                    .remove(&id)
-                    .into_iter()
-                    .for_each(|it| it.answer(Ok(stale.clone()), &mut self.wakes.wakers));
+                self.receive_settled(id, stale);
             }
             Some(reply @ (Reply::Done | Reply::Page { .. })) => {
                 self.calls

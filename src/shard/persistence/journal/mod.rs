@@ -2,7 +2,8 @@
 //! [`JournalWriter`] writes and syncs the batch before.
 //!
 //! No timer waits to fill a batch. A batch is synced at once if a reply needs that, and otherwise
-//! soon after.
+//! soon after. A batch that has only *deferred* records, which no one is waiting for, is not even
+//! written at once. It waits a few milliseconds for a record that is, and shares that one's sync.
 //!
 //! Invariant: `synced <= written <= newest`, and `pending` has the batches after `written` that the
 //! writer has not taken.
@@ -39,6 +40,8 @@ pub struct Journal {
     newest: Cell<JournalBatchId>,
     written: Cell<JournalBatchId>,
     synced: Cell<JournalBatchId>,
+    /// The newest batch that has a record which is not deferred.
+    write_requested: Cell<JournalBatchId>,
     /// The newest batch that a reply needs synced.
     sync_requested: Cell<JournalBatchId>,
 
@@ -77,6 +80,14 @@ impl Journal {
     /// Returns the batch that has the record.
     #[inline]
     pub fn append(&self, record: &impl Codec) -> JournalBatchId {
+        let batch = self.append_deferred(record);
+        self.request_write(batch);
+        batch
+    }
+
+    /// The same, for a record that may wait for the next write.
+    #[inline]
+    pub fn append_deferred(&self, record: &impl Codec) -> JournalBatchId {
         let mut pending = self.pending.borrow_mut();
         if pending
             .back()
@@ -90,8 +101,17 @@ impl Journal {
         self.newest.get()
     }
 
-    pub fn request_sync(&self, batch: JournalBatchId) {
+    #[inline]
+    pub fn request_write(&self, batch: JournalBatchId) {
         debug_assert!(batch <= self.newest.get());
+        if batch > self.write_requested.get() {
+            self.write_requested.set(batch);
+            self.wake_writer.raise();
+        }
+    }
+
+    pub fn request_sync(&self, batch: JournalBatchId) {
+        self.request_write(batch);
         if batch > self.sync_requested.get() {
             self.sync_requested.set(batch);
             self.wake_writer.raise();

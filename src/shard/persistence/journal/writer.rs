@@ -17,6 +17,8 @@ use crate::storage::{FrameBuffer, JournalFile, JournalId};
 
 /// `write` durability promises a sync within 100 ms. Half of that is left for the sync itself.
 const LAZY_SYNC_MS: u64 = 50;
+/// The longest that deferred records wait for others.
+const DEFER_MS: u64 = 10;
 /// An idle journal is sealed after this long. A seal tells recovery that all before it was synced,
 /// so that damage there is not taken for a torn write.
 const SEAL_AFTER: Duration = Duration::from_millis(20);
@@ -29,6 +31,8 @@ pub struct JournalWriter<'a> {
     next_file: Option<flume::Receiver<Result<JournalFile>>>,
     /// When the oldest batch that is not synced must be.
     sync_by: Time,
+    /// When the only pending batch must be written, if all its records are deferred.
+    write_by: Time,
     is_sealed: bool,
 }
 
@@ -47,6 +51,7 @@ impl JournalWriter<'_> {
                 file,
                 next_file: None,
                 sync_by: Time::NEVER,
+                write_by: Time::NEVER,
                 is_sealed: true,
             };
             if let Err(error) = writer.run().await {
@@ -62,7 +67,7 @@ impl JournalWriter<'_> {
         loop {
             // Batches that arrive meanwhile wait for the next round, or a steady flow would put off
             // the sync forever.
-            let batches = journal.pending.borrow().len();
+            let batches = self.count_due_batches();
             for _ in 0..batches {
                 self.write_oldest_batch().await?;
             }
@@ -77,6 +82,24 @@ impl JournalWriter<'_> {
                 self.wait_for_work().await?;
             }
         }
+    }
+
+    fn count_due_batches(&mut self) -> usize {
+        let journal = self.journal;
+        let pending = journal.pending.borrow().len();
+        let is_deferred = pending == 1
+            && journal.is_written(journal.write_requested.get())
+            && !journal.is_closing.get();
+        if is_deferred {
+            let now = self.shard.shared.now();
+            self.write_by = self.write_by.min(now.plus_ms(DEFER_MS));
+            if now < self.write_by {
+                return 0;
+            }
+            journal.request_sync(journal.newest());
+        }
+        self.write_by = Time::NEVER;
+        pending
     }
 
     async fn sync(&mut self) -> Result<()> {
@@ -97,8 +120,9 @@ impl JournalWriter<'_> {
     async fn wait_for_work(&mut self) -> Result<()> {
         let host = &self.shard.host;
         let work = self.journal.wake_writer.raised();
-        if self.sync_by != Time::NEVER {
-            select(work, host.sleep(self.sync_by - self.shard.shared.now())).await;
+        let deadline = self.sync_by.min(self.write_by);
+        if deadline != Time::NEVER {
+            select(work, host.sleep(deadline - self.shard.shared.now())).await;
         } else if self.is_sealed {
             work.await;
         } else if let Either::Right(_) = select(work, host.sleep(SEAL_AFTER)).await {
