@@ -13,9 +13,10 @@ pub const LARGE_BYTES: usize = 1 << 20;
 /// Less than this is always copied. A request or a reply has too few messages for that to add up.
 const MIN_SHARED_BYTES: usize = 1 << 10;
 
-#[derive(Default)]
 pub struct Gather {
     own: Vec<u8>,
+    /// Parts are copied until `own` has this much.
+    copy_limit_bytes: usize,
     shared: Vec<SharedPart>,
     shared_bytes: usize,
 }
@@ -30,12 +31,28 @@ impl From<Vec<u8>> for Gather {
     fn from(own: Vec<u8>) -> Self {
         Self {
             own,
-            ..Self::default()
+            copy_limit_bytes: LARGE_BYTES,
+            shared: Vec::new(),
+            shared_bytes: 0,
         }
     }
 }
 
+impl Default for Gather {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
 impl Gather {
+    /// One that copies only small parts, for a writer that will copy them all anyway.
+    pub fn sharing(own: Vec<u8>) -> Self {
+        Self {
+            copy_limit_bytes: 0,
+            ..own.into()
+        }
+    }
+
     /// The bytes that are not shared. They may be added to and overwritten, but not removed.
     #[inline]
     pub fn own(&mut self) -> &mut Vec<u8> {
@@ -50,7 +67,7 @@ impl Gather {
     /// Adds `part`, which lies within `source`. It is copied unless that would be too much.
     #[inline]
     pub fn add(&mut self, source: &Bytes, part: &[u8]) {
-        if self.own.len() + part.len() < LARGE_BYTES || part.len() < MIN_SHARED_BYTES {
+        if self.own.len() + part.len() < self.copy_limit_bytes || part.len() < MIN_SHARED_BYTES {
             return self.own.extend_from_slice(part);
         }
         self.shared_bytes += part.len();

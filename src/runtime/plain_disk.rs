@@ -88,8 +88,9 @@ impl DiskFile for File {
         }))
     }
 
-    fn write_at<'a>(&'a self, position: u64, bytes: &'a [u8]) -> Io<'a, usize> {
-        done(self.write_all_at(bytes, position).map(|()| bytes.len()))
+    fn write_at<'a>(&'a self, position: u64, parts: &'a [&'a [u8]]) -> Io<'a, usize> {
+        let bytes = parts.concat();
+        done(self.write_all_at(&bytes, position).map(|()| bytes.len()))
     }
 
     /// The tools write a file once, so it needs its length but no promise of space.

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustix::io::Errno;
@@ -16,7 +17,6 @@ use super::disk::{Disk, DiskFile, DiskSpace, Open};
 use super::frame::{ALIGNMENT, Identity};
 use super::names::FileName;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::gather::Gather;
 
 /// The most that one call to the disk moves, which bounds the buffers that it needs.
 pub const IO_BYTES: usize = 1 << 20;
@@ -250,6 +250,18 @@ impl Dir {
     }
 }
 
+/// What lies within `range`, of the bytes that `parts` make up.
+fn slice_parts<'a>(parts: &[&'a [u8]], range: Range<usize>) -> Vec<&'a [u8]> {
+    let mut position = 0;
+    let slices = parts.iter().map(|part| {
+        let within = |at: usize| at.saturating_sub(position).min(part.len());
+        let slice = &part[within(range.start)..within(range.end)];
+        position += part.len();
+        slice
+    });
+    slices.filter(|slice| !slice.is_empty()).collect()
+}
+
 impl File {
     pub fn dir(&self) -> &Dir {
         &self.dir
@@ -318,41 +330,23 @@ impl File {
     }
 
     pub async fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
+        self.write_parts(position, &[bytes]).await
+    }
+
+    /// Writes bytes that lie in several places. They are copied once, into the disk's own buffer.
+    pub async fn write_parts(&self, position: u64, parts: &[&[u8]]) -> Result<()> {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        let io_error = |error: io::Error| self.dir.io_error("write", self.name, &error);
         let mut done = 0;
-        while done < bytes.len() {
-            let part = &bytes[done..bytes.len().min(done + IO_BYTES)];
-            let io_error = |error: &io::Error| self.dir.io_error("write", self.name, error);
-            match self
-                .handle
-                .write_at(position + done as u64, part)
-                .await
-                .map_err(|error| io_error(&error))?
-            {
-                written if written < ALIGNMENT => {
-                    return Err(io_error(&io::ErrorKind::StorageFull.into()));
-                }
+        while done < length {
+            let next = slice_parts(parts, done..done + IO_BYTES);
+            let writing = self.handle.write_at(position + done as u64, &next);
+            match writing.await.map_err(io_error)? {
+                ..ALIGNMENT => return Err(io_error(io::ErrorKind::StorageFull.into())),
                 written => done += written - written % ALIGNMENT,
             }
         }
         Ok(())
-    }
-
-    /// Writes bytes that lie in several places, through a buffer of one call's size.
-    pub async fn write_gathered(&self, mut position: u64, bytes: &Gather) -> Result<()> {
-        if let Some(bytes) = bytes.as_slice() {
-            return self.write(position, bytes).await;
-        }
-        let mut buffer = Vec::with_capacity(IO_BYTES);
-        for mut part in bytes.parts() {
-            while let Some(filling) = part.split_off(..IO_BYTES - buffer.len()) {
-                buffer.extend_from_slice(filling);
-                self.write(position, &buffer).await?;
-                position += IO_BYTES as u64;
-                buffer.clear();
-            }
-            buffer.extend_from_slice(part);
-        }
-        self.write(position, &buffer).await
     }
 
     pub async fn allocate(&self, length: u64) -> Result<()> {
@@ -374,5 +368,22 @@ impl File {
             .sync()
             .await
             .map_err(|error| self.dir.sync_failed(self.name, &error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slice_of_parts_is_that_of_their_concatenation() {
+        let parts: [&[u8]; 4] = [b"abc", b"", b"d", b"efgh"];
+        let whole = parts.concat();
+        for start in 0..=whole.len() {
+            for end in start..whole.len() + 2 {
+                let expected = &whole[start..end.min(whole.len())];
+                assert_eq!(slice_parts(&parts, start..end).concat(), expected);
+            }
+        }
     }
 }

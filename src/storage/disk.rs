@@ -44,8 +44,9 @@ pub trait Disk {
 pub trait DiskFile {
     /// May read less than asked. It reads nothing only at the end of the file.
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>>;
-    /// May write less than asked, and returns how much.
-    fn write_at<'a>(&'a self, position: u64, bytes: &'a [u8]) -> Io<'a, usize>;
+    /// Writes `parts` one after another. Only their total length is aligned. It may write less than
+    /// asked, and returns how much.
+    fn write_at<'a>(&'a self, position: u64, parts: &'a [&'a [u8]]) -> Io<'a, usize>;
     /// Takes space for the file's first `length` bytes.
     fn allocate(&self, length: u64) -> Io<'_, ()>;
     fn length(&self) -> Io<'_, u64>;

@@ -173,7 +173,7 @@ struct Payload {
 impl Default for FrameBuffer {
     fn default() -> Self {
         Self {
-            bytes: vec![0; HEADER_BYTES].into(),
+            bytes: Gather::sharing(vec![0; HEADER_BYTES]),
             finished: None,
         }
     }

@@ -38,7 +38,8 @@ impl LogWriter {
     /// After a failure, the same frame or another can be written in its place.
     pub async fn write(&mut self, kind: FrameKind, frame: &mut FrameBuffer) -> Result<()> {
         let bytes = frame.finish(kind, self.file.identity(), self.position, self.synced);
-        self.file.write_gathered(self.position, bytes).await?;
+        let parts = Vec::from_iter(bytes.parts());
+        self.file.write_parts(self.position, &parts).await?;
         if kind != FrameKind::Seal {
             self.position += bytes.total_bytes() as u64;
         }
@@ -65,13 +66,9 @@ impl LogWriter {
         );
         let end = self.position + bytes.total_bytes() as u64;
         let file = through.unwrap_or(&self.file);
-        if padded_end > end {
-            let mut padded = bytes.to_vec();
-            padded.resize((padded_end - self.position) as usize, 0);
-            file.write(self.position, &padded).await?;
-        } else {
-            file.write_gathered(self.position, bytes).await?;
-        }
+        let zeros = (end..padded_end).step_by(ALIGNMENT);
+        let parts = Vec::from_iter(bytes.parts().chain(zeros.map(|_| &[0; ALIGNMENT][..])));
+        file.write_parts(self.position, &parts).await?;
         self.position = end;
         if through.is_some() {
             self.synced = end;

@@ -109,9 +109,10 @@ impl DiskFile for MemoryFile {
         })
     }
 
-    fn write_at<'a>(&'a self, position: u64, new: &'a [u8]) -> Io<'a, usize> {
+    fn write_at<'a>(&'a self, position: u64, parts: &'a [&'a [u8]]) -> Io<'a, usize> {
+        let new = parts.concat();
         self.with_length(position + new.len() as u64, |bytes| {
-            bytes[position as usize..][..new.len()].copy_from_slice(new);
+            bytes[position as usize..][..new.len()].copy_from_slice(&new);
             new.len()
         })
     }

@@ -127,9 +127,10 @@ impl DiskFile for ThreadFile {
         })
     }
 
-    fn write_at<'a>(&'a self, position: u64, content: &'a [u8]) -> Io<'a, usize> {
-        let AlignedBuffer { mut bytes, start } = AlignedBuffer::with_capacity(content.len());
-        bytes.extend(content);
+    fn write_at<'a>(&'a self, position: u64, parts: &'a [&'a [u8]]) -> Io<'a, usize> {
+        let length = parts.iter().map(|part| part.len()).sum();
+        let AlignedBuffer { mut bytes, start } = AlignedBuffer::with_capacity(length);
+        parts.iter().for_each(|part| bytes.extend_from_slice(part));
         self.with_file(move |file| FileExt::write_at(file, &bytes[start..], position))
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::BufMut;
 use glommio::io::{BufferedFile, DmaFile, OpenOptions};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -90,7 +91,7 @@ impl Disk for UringDisk {
 }
 
 macro_rules! disk_file {
-    ($file:ty, read: $read:ident, buffer: |$this:ident, $bytes:ident| $buffer:expr) => {
+    ($file:ty, read: $read:ident, buffer: |$this:ident, $parts:ident| $buffer:expr) => {
         impl DiskFile for $file {
             fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>> {
                 Box::pin(async move {
@@ -101,7 +102,7 @@ macro_rules! disk_file {
                 })
             }
 
-            fn write_at<'a>(&'a self, position: u64, $bytes: &'a [u8]) -> Io<'a, usize> {
+            fn write_at<'a>(&'a self, position: u64, $parts: &'a [&'a [u8]]) -> Io<'a, usize> {
                 let $this = self;
                 Box::pin(async move {
                     <$file>::write_at($this, $buffer, position)
@@ -134,9 +135,10 @@ macro_rules! disk_file {
     };
 }
 
-disk_file!(BufferedFile, read: read_at, buffer: |file, bytes| bytes.to_vec());
-disk_file!(DmaFile, read: read_at_aligned, buffer: |file, bytes| {
-    let mut buffer = file.alloc_dma_buffer(bytes.len());
-    buffer.as_bytes_mut().copy_from_slice(bytes);
+disk_file!(BufferedFile, read: read_at, buffer: |file, parts| parts.concat());
+disk_file!(DmaFile, read: read_at_aligned, buffer: |file, parts| {
+    let mut buffer = file.alloc_dma_buffer(parts.iter().map(|part| part.len()).sum());
+    let mut unfilled = buffer.as_bytes_mut();
+    parts.iter().for_each(|part| unfilled.put_slice(part));
     buffer
 });

@@ -73,7 +73,8 @@ impl DiskFile for SimFile {
         }))
     }
 
-    fn write_at<'a>(&'a self, position: u64, bytes: &'a [u8]) -> Io<'a, usize> {
+    fn write_at<'a>(&'a self, position: u64, parts: &'a [&'a [u8]]) -> Io<'a, usize> {
+        let bytes = parts.concat();
         assert!(
             position.is_multiple_of(PAGE_BYTES) && bytes.len().is_multiple_of(ALIGNMENT),
             "direct I/O is aligned"
