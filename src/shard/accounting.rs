@@ -6,6 +6,7 @@ use super::Shard;
 use super::ingress::admission::Usage;
 use super::ingress::capacity::{Credit, Load};
 use super::persistence::cache::Resident;
+use super::persistence::postponement;
 use super::runtime::PartitionRuntime;
 use crate::model::packed::FRAMING_BYTES;
 use crate::partition::Partition;
@@ -28,8 +29,11 @@ pub fn update(shard: &Shard, runtime: &mut PartitionRuntime) {
     admission.replace_usage(shard.index, old_usage, usage);
     admission.replace_load(std::mem::replace(&mut runtime.load, load), load);
     if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {
+        let tail_bytes = partition.blocks().tail_bytes();
+        let has_backlog = usage.disk_bytes > postponement::in_transit_limit_bytes(&store.sizes);
         let resident = Resident {
-            tail_bytes: partition.blocks().tail_bytes(),
+            tail_bytes,
+            in_transit_bytes: if has_backlog { 0 } else { tail_bytes },
             cached_bytes: partition.blocks().cached_bytes(),
         };
         let old_resident = std::mem::replace(&mut runtime.resident, resident);

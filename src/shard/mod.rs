@@ -178,6 +178,8 @@ impl Shard {
     pub fn start_upkeep(self: &Rc<Self>) {
         if !self.is_running.replace(true) {
             self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
+            let shortening = Checkpointer::shorten_quiet_journal(self.clone());
+            self.host.spawn(Box::pin(shortening));
             self.host.spawn(Box::pin(Prober::run(self.clone())));
         }
     }

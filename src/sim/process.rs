@@ -34,7 +34,7 @@ impl Process {
     ) -> Self {
         let ring_bytes = memory_bytes / 8 / shards;
         let tuning = |core| Tuning {
-is_spin_adaptive: false,
+            is_spin_adaptive: false,
             core,
             spin: Duration::ZERO,
             batch_bytes: sim.pick(&[1, 32, 32, 256]) << 10,

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::dir::{Dir, File};
 use super::disk::Open;
 use super::frame::{ALIGNMENT, FrameBuffer, FrameKind};
-use super::log::{LogReader, LogWriter};
+use super::log::{LogReader, LogWriter, SyncedUntil};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
 use crate::model::error::Result;
@@ -153,6 +153,14 @@ impl JournalFile {
 
     pub async fn sync(&mut self) -> Result<()> {
         self.log.sync().await
+    }
+
+    pub fn start_sync(&self) -> impl Future<Output = Result<SyncedUntil>> + use<> {
+        self.log.start_sync()
+    }
+
+    pub fn finish_sync(&mut self, synced: SyncedUntil) {
+        self.log.finish_sync(synced);
     }
 
     pub async fn seal(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! A file of frames, written and read from front to back.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 
 use super::dir::{File, IO_BYTES};
@@ -11,8 +13,11 @@ use crate::model::error::{Error, Result};
 
 pub const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is cut short";
 
+/// Proof that a file is synced up to a position.
+pub struct SyncedUntil(u64);
+
 pub struct LogWriter {
-    file: File,
+    file: Rc<File>,
     position: u64,
     synced: u64,
 }
@@ -21,7 +26,7 @@ impl LogWriter {
     /// Writes from `position`. What lies before it is synced.
     pub fn new(file: File, position: u64) -> Self {
         Self {
-            file,
+            file: file.into(),
             position,
             synced: position,
         }
@@ -84,6 +89,19 @@ impl LogWriter {
         self.file.sync().await?;
         self.synced = self.position;
         Ok(())
+    }
+
+    /// A sync of what has been written so far, during which more may be written. Its result goes to
+    /// [`Self::finish_sync`].
+    pub fn start_sync(&self) -> impl Future<Output = Result<SyncedUntil>> + use<> {
+        let file = self.file.clone();
+        let position = self.position;
+        async move { file.sync().await.map(|()| SyncedUntil(position)) }
+    }
+
+    pub fn finish_sync(&mut self, SyncedUntil(position): SyncedUntil) {
+        debug_assert!((self.synced..=self.position).contains(&position));
+        self.synced = position;
     }
 
     /// Writes a marker that the last frame was synced, so that damage to that frame is not mistaken

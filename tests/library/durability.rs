@@ -259,3 +259,34 @@ fn deleting_the_last_group_that_needs_a_backlog_frees_its_files() {
     topic.open_group("abandoned").unwrap().delete().unwrap();
     eventually(|| data.segment_files() == 0);
 }
+
+#[test]
+fn journal_grows_only_so_far_while_large_messages_pass_through_and_loses_none() {
+    const UNACKED: usize = 20;
+    const MESSAGES: usize = 1500;
+    let data = Data::new();
+    let broker = data.open();
+    let config = QueueConfig::default().lease(HOUR);
+    let (_, producer, consumer) = jobs_in(&broker, config.clone());
+    let mut receipts = std::collections::VecDeque::new();
+    let mut most_journals = 0;
+    for message in numbered(MESSAGES) {
+        let message = message.header("padding", vec![0_u8; 12 << 10]);
+        producer.publish(message).unwrap();
+        receipts.push_back(next(&consumer).into_receipt());
+        if receipts.len() > UNACKED {
+            consumer.ack(receipts.pop_front().unwrap()).unwrap();
+        }
+        most_journals = most_journals.max(data.files("journal").len());
+    }
+    // The other shard has one. Without postponed checkpoints, this one would have five at most.
+    assert!((8..=20).contains(&most_journals), "{most_journals}");
+    eventually(|| data.files("journal").len() <= 5);
+
+    let (_, _, consumer) = jobs_in(&data.restart(broker), config);
+    for receipt in receipts {
+        let release = consumer.release(receipt).unwrap();
+        release.wait().unwrap();
+    }
+    assert_eq!(drain(&consumer), numbers(MESSAGES - UNACKED..MESSAGES));
+}

@@ -58,11 +58,15 @@ impl Data {
         self.0.path()
     }
 
-    pub fn segments(&self) -> Vec<PathBuf> {
+    pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let entries = std::fs::read_dir(self.path()).unwrap();
         let paths = entries.map(|entry| entry.unwrap().path());
-        let is_segment = |path: &PathBuf| path.extension().is_some_and(|it| it == "segment");
-        paths.filter(is_segment).collect()
+        let is_wanted = |path: &PathBuf| path.extension().is_some_and(|it| it == extension);
+        paths.filter(is_wanted).collect()
+    }
+
+    pub fn segments(&self) -> Vec<PathBuf> {
+        self.files("segment")
     }
 
     pub fn segment_files(&self) -> usize {

@@ -24,7 +24,7 @@ const MEMORY_BYTES: usize = 4096;
 /// What a broker with two shards shares. The shards do not run.
 pub fn shared_state() -> Arc<Shared> {
     let tuning = Tuning {
-is_spin_adaptive: false,
+        is_spin_adaptive: false,
         core: 0,
         spin: Duration::ZERO,
         batch_bytes: 1024,

@@ -17,6 +17,8 @@ const MAX_RANGES: usize = 4096;
 #[derive(Clone, Copy, Default)]
 pub struct Resident {
     pub tail_bytes: usize,
+    /// The part of the tails that is in partitions with no backlog, and so will soon be acked.
+    pub in_transit_bytes: usize,
     pub cached_bytes: usize,
 }
 
@@ -38,6 +40,10 @@ impl CacheLimiter {
         }
     }
 
+    pub fn resident(&self) -> Resident {
+        self.resident.get()
+    }
+
     pub fn cached_bytes(&self) -> usize {
         self.resident.get().cached_bytes
     }
@@ -55,6 +61,7 @@ impl CacheLimiter {
     pub fn replace_resident(&self, old: Resident, new: Resident) {
         self.resident.update(|total| Resident {
             tail_bytes: total.tail_bytes + new.tail_bytes - old.tail_bytes,
+            in_transit_bytes: total.in_transit_bytes + new.in_transit_bytes - old.in_transit_bytes,
             cached_bytes: total.cached_bytes + new.cached_bytes - old.cached_bytes,
         });
     }

@@ -1,7 +1,8 @@
 //! Decides when to write a [`checkpoint`], and deletes the files that it makes obsolete.
 //!
 //! One runs when the journal moves to a new file, when messages that only the journal has take too
-//! much memory, and soon after segments have become mostly garbage.
+//! much memory, and soon after segments have become mostly garbage. The first of those may be put
+//! off: see [`postponement`].
 //!
 //! A checkpoint that cannot be written is tried again, since the journal still has every record.
 //! Only a failed sync stops the broker.
@@ -18,7 +19,8 @@ use futures_util::future::select;
 use futures_util::lock::{Mutex, MutexGuard};
 
 use super::sizes::UNCHECKPOINTED_FILES;
-use super::{checkpoint, disk_space};
+use super::store::Store;
+use super::{checkpoint, disk_space, postponement};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::runtime::Signal;
@@ -28,6 +30,8 @@ use crate::storage::{FileName, JournalPosition, Segment};
 
 /// How long garbage may gather before a checkpoint is run only to collect it.
 const COLLECT_AFTER: Duration = Duration::from_millis(500);
+/// A journal that takes longer than this to fill a file gains nothing from being long.
+const SHORTEN_AFTER: Duration = Duration::from_secs(1);
 const READER_RETRY: Duration = Duration::from_millis(1);
 const FIRST_WRITE_RETRY: Duration = Duration::from_millis(50);
 const MAX_WRITE_RETRY: Duration = Duration::from_secs(5);
@@ -39,6 +43,12 @@ pub struct Checkpointer {
     first_journal: Cell<u64>,
     /// The next checkpoint is due once the journal is beyond the file with this number.
     due_after_journal: Cell<u64>,
+    /// The number of the journal file in which the last checkpoint began.
+    last_start: Cell<u64>,
+    /// Whether the disk had room for a longer journal when it was last measured.
+    may_postpone: Cell<bool>,
+    is_postponed: Cell<bool>,
+    has_postponed: Signal,
     /// Segments to delete after the next checkpoint.
     garbage: RefCell<Vec<(PartitionId, Segment)>>,
     /// Partitions whose segments have lost messages since they were last looked at.
@@ -59,8 +69,32 @@ impl Checkpointer {
         self.wake.raise();
     }
 
-    pub fn note_journal_position(&self, position: JournalPosition) {
-        if position.number > self.due_after_journal.get() {
+    /// Requests a checkpoint if the journal has grown enough for one.
+    pub fn note_journal_position(&self, store: &Store) {
+        let number = store.journal.position().number;
+        if number <= self.due_after_journal.get() || self.is_requested.get() {
+            return;
+        }
+        let resident = store.cache.resident();
+        let files = number - self.last_start.get();
+        let waits =
+            self.may_postpone.get() && postponement::is_worthwhile(files, resident, &store.sizes);
+        if waits || self.is_postponed.get() {
+            let limit = number + postponement::files_left(resident, &store.sizes);
+            store.journal.set_file_limit(limit);
+        }
+        if waits {
+            self.is_postponed.set(true);
+            self.has_postponed.raise();
+        } else {
+            self.request();
+        }
+    }
+
+    /// With `false`, a checkpoint that has been put off runs now, and so frees the journal's files.
+    pub fn set_may_postpone(&self, may_postpone: bool) {
+        self.may_postpone.set(may_postpone);
+        if !may_postpone && self.is_postponed.get() {
             self.request();
         }
     }
@@ -112,10 +146,33 @@ impl Checkpointer {
                 if let Err(error) = this.checkpoint_now(&shard).await {
                     return give_up(&shard, &error);
                 }
+                collect_at = None;
             } else if let Some(at) = collect_at {
                 select(this.wake.raised(), shard.host.sleep(at - now)).await;
             } else if this.shrunk.borrow().is_empty() {
                 this.wake.raised().await;
+            }
+        }
+    }
+
+    /// The task that gives back the disk space of a long journal, once it has little traffic. That is
+    /// so on a full disk too, where no checkpoint may succeed.
+    pub async fn shorten_quiet_journal(shard: Rc<Shard>) {
+        let store = shard.expect_store();
+        let this = &store.checkpointer;
+        loop {
+            this.has_postponed.raised().await;
+            let mut number = None;
+            while number != Some(store.journal.position().number) {
+                number = Some(store.journal.position().number);
+                shard.host.sleep(SHORTEN_AFTER).await;
+            }
+            if this.is_postponed.take() {
+                this.request();
+            }
+            store.journal.set_extra_spares(0);
+            for surplus in store.journal.take_surplus_files() {
+                store.dir.remove_or_warn(surplus).await;
             }
         }
     }
@@ -126,13 +183,17 @@ impl Checkpointer {
         let for_raft = (shard.replication()).map_or(u64::MAX, |it| it.logs.on_checkpoint());
         let first_needed = (store.backups.first_journal().min(for_raft)).min(start.number);
         let obsolete = self.first_journal.replace(first_needed)..first_needed;
-        store
-            .journal
-            .recycle(obsolete.map(|number| FileName::Journal {
-                epoch: store.epoch,
-                shard: shard.index as u32,
-                number,
-            }));
+        let names = obsolete.map(|number| FileName::Journal {
+            epoch: store.epoch,
+            shard: shard.index as u32,
+            number,
+        });
+        // The next checkpoint is likely to be put off for as long as this one was.
+        let files = start.number - self.last_start.replace(start.number);
+        let was_postponed = self.is_postponed.take() && self.may_postpone.get();
+        let extra_spares = if was_postponed { files as usize } else { 0 };
+        store.journal.set_extra_spares(extra_spares);
+        store.journal.recycle(names);
 
         // The larger a checkpoint is, the more journal must pass before the next. That bounds the
         // share of the disk's bandwidth that checkpoints take.
@@ -148,7 +209,7 @@ impl Checkpointer {
             .any(PartitionRuntime::is_starved_by_its_tail);
         self.is_requested
             .set(is_any_starved || store.cache.are_tails_too_large());
-        self.note_journal_position(store.journal.position());
+        self.note_journal_position(store);
         shard.on_journal_progress();
     }
 

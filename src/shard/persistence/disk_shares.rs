@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
+use super::postponement;
 use super::sizes::Sizes;
 use crate::model::config::TopicConfig;
 use crate::model::ids::PartitionId;
@@ -54,6 +55,8 @@ pub async fn run(shard: Rc<Shard>) {
         // A disk that cannot be measured is left to `disk_space`, which acts when a write fails.
         let space = store.dir.space().await.ok();
         let share = space.and_then(|space| Share::of(space, &store.sizes));
+        let is_affordable = space.is_some_and(|it| postponement::is_affordable(it, &store.sizes));
+        store.checkpointer.set_may_postpone(is_affordable);
         held_back.retain(|topic| !release_if_within(&shard, topic, share));
         if let Some(share) = share.filter(|_| has_grown) {
             hold_back_over(&shard, share, &mut held_back).await;

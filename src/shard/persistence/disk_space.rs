@@ -41,6 +41,9 @@ pub async fn retry_when_full<T>(
             outcome => return outcome,
         };
         tries += 1;
+        if let Some(store) = shard.store() {
+            store.checkpointer.set_may_postpone(false);
+        }
         let can_wait = shard.is_running.get() && !shard.shared.is_stopping();
         if tries >= TRIES_WHILE_NOT_SERVING && !can_wait {
             return Err(error);

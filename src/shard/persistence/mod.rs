@@ -2,7 +2,7 @@
 //!
 //! - The [`journal`] takes every record of the shard's partitions, and syncs them in batches.
 //! - The [`checkpointer`] decides when a [`checkpoint`] moves what is still needed from the journal
-//!   into segments.
+//!   into segments. It may wait for consumers, by the rules of [`postponement`].
 //! - The [`loader`] reads messages back from segments, and the [`cache`] bounds the memory that
 //!   they take.
 //! - A [`fence`] keeps a faulty segment's errors within its partition, until the [`prober`] finds
@@ -22,6 +22,7 @@ pub(super) mod fence;
 pub(super) mod journal;
 pub(super) mod loader;
 pub(super) mod log;
+pub(super) mod postponement;
 pub(super) mod prober;
 pub(super) mod sizes;
 pub(super) mod store;

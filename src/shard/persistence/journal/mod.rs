@@ -1,5 +1,5 @@
 //! A shard's write-ahead log, with group commit: records gather in batches while the
-//! [`JournalWriter`] writes and syncs the batch before.
+//! [`JournalWriter`] writes and syncs the batch before. Full batches are written during that sync.
 //!
 //! No timer waits to fill a batch. A batch is synced at once if a reply needs that, and otherwise
 //! soon after. A batch that has only *deferred* records, which no one is waiting for, is not even
@@ -53,6 +53,8 @@ pub struct Journal {
     reserve_bytes: u64,
     /// Files that no checkpoint needs any more.
     spare_files: RefCell<Vec<FileName>>,
+    /// How many of those are kept beyond [`MAX_SPARES`].
+    extra_spares: Cell<usize>,
 
     is_paused: Cell<bool>,
     is_closing: Cell<bool>,
@@ -167,10 +169,14 @@ impl Journal {
         self.spare_files.borrow_mut().extend(files);
     }
 
+    pub fn set_extra_spares(&self, count: usize) {
+        self.extra_spares.set(count);
+    }
+
     /// Takes out the obsolete files beyond those worth keeping.
     pub fn take_surplus_files(&self) -> Vec<FileName> {
         let mut spare_files = self.spare_files.borrow_mut();
-        let kept = spare_files.len().min(MAX_SPARES);
+        let kept = spare_files.len().min(MAX_SPARES + self.extra_spares.get());
         spare_files.split_off(kept)
     }
 

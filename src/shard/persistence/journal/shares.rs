@@ -23,8 +23,8 @@ use crate::model::ids::PartitionId;
 use crate::model::time::Time;
 use crate::shard::local::PublisherId;
 
-const PARTITION_ALONE_BYTES: usize = 1 << 20;
-const PUBLISHER_ALONE_BYTES: usize = 2 << 20;
+/// Enough for one half to be written while the other is synced.
+const ALONE_BYTES: usize = 2 << 20;
 const BESIDE_QUIET_BYTES: usize = 64 << 10;
 /// A batch under this size, with none before it, is quiet.
 const QUIET_BATCH_BYTES: usize = 8 << 10;
@@ -183,7 +183,7 @@ impl JournalShares {
     fn check_own_share(&self, append: Append, now: Time) -> Result<(), Deferral> {
         let share = match self.quiet_partitions.is_any_beside(append.partition, now) {
             true => BESIDE_QUIET_BYTES,
-            false => PARTITION_ALONE_BYTES,
+            false => ALONE_BYTES,
         };
         if append.unconfirmed_bytes < share {
             Ok(())
@@ -195,7 +195,7 @@ impl JournalShares {
     fn has_share(&self, publisher: PublisherId, partition: PartitionId, now: Time) -> bool {
         let share = match self.quiet_publishers.is_any_beside(publisher, now) {
             true => BESIDE_QUIET_BYTES,
-            false => PUBLISHER_ALONE_BYTES,
+            false => ALONE_BYTES,
         };
         self.accounts.get(&publisher).is_none_or(|account| {
             account.unwritten_bytes < share || account.only_partition == Some(partition)

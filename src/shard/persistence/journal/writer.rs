@@ -6,14 +6,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, select, try_join};
 
 use super::{Journal, JournalBatchId, MAX_BATCH_BYTES, MAX_SPARES};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::time::Time;
 use crate::shard::Shard;
 use crate::shard::persistence::disk_space::retry_when_full;
-use crate::storage::{FrameBuffer, JournalFile, JournalId};
+use crate::storage::{FrameBuffer, JournalFile, JournalId, JournalPosition};
 
 /// `write` durability promises a sync within 100 ms. Half of that is left for the sync itself.
 const LAZY_SYNC_MS: u64 = 50;
@@ -75,7 +75,7 @@ impl JournalWriter<'_> {
                 || self.shard.shared.now() >= self.sync_by
                 || journal.is_closing.get();
             if is_sync_due && !journal.is_synced(journal.written.get()) {
-                self.sync().await?;
+                self.sync_while_writing().await?;
             } else if batches == 0 && journal.is_closing.get() {
                 return self.seal().await;
             } else if batches == 0 {
@@ -108,6 +108,53 @@ impl JournalWriter<'_> {
             self.on_synced();
         }
         Ok(())
+    }
+
+    /// Syncs what has been written, and meanwhile writes the batches that fill up. Only one sync is
+    /// ever under way, since the kernel reports a failure to just one of several.
+    async fn sync_while_writing(&mut self) -> Result<()> {
+        let shard = self.shard;
+        let journal = self.journal;
+        let covered = journal.written.get();
+        let sync = self.file.start_sync();
+        self.sync_by = Time::NEVER;
+        let syncing = async {
+            let synced = sync.await?;
+            journal.synced.set(covered);
+            journal.wake_writer.raise();
+            shard.on_journal_progress();
+            Ok(synced)
+        };
+        let writing = async {
+            while !journal.is_synced(covered) {
+                if !self.write_full_batch().await {
+                    journal.wake_writer.raised().await;
+                }
+            }
+            Ok(())
+        };
+        let (synced, ()) = try_join(syncing, writing).await?;
+        self.file.finish_sync(synced);
+        Ok(())
+    }
+
+    /// Returns whether it has written one. Anything unusual is left for after the sync.
+    async fn write_full_batch(&mut self) -> bool {
+        let journal = self.journal;
+        let is_full = journal.pending.borrow().len() > 1;
+        let can_write = |batch: &mut FrameBuffer| {
+            is_full && !journal.is_paused.get() && self.file.has_room_for(batch)
+        };
+        let Some(mut batch) = journal.pending.borrow_mut().pop_front_if(can_write) else {
+            return false;
+        };
+        let start = self.file.position();
+        let is_written = self.file.write(&mut batch).await.is_ok();
+        match is_written {
+            true => self.on_written(batch, start),
+            false => journal.pending.borrow_mut().push_front(batch),
+        }
+        is_written
     }
 
     /// This is the moment at which the replies that wait for a sync may go out.
@@ -153,7 +200,12 @@ impl JournalWriter<'_> {
             && journal.pending.borrow().is_empty();
         let start = self.file.position();
         self.write(&mut batch, sync_follows).await?;
+        self.on_written(batch, start);
+        Ok(())
+    }
 
+    fn on_written(&mut self, mut batch: FrameBuffer, start: JournalPosition) {
+        let journal = self.journal;
         let lazy_sync_at = self.shard.shared.now().plus_ms(LAZY_SYNC_MS);
         self.sync_by = self.sync_by.min(lazy_sync_at);
         self.is_sealed = false;
@@ -178,7 +230,6 @@ impl JournalWriter<'_> {
         if self.file.is_half_full() && self.next_file.is_none() {
             self.next_file = Some(self.start_next_file());
         }
-        Ok(())
     }
 
     /// If a sync follows and nothing else needs one, one system call both writes and syncs.
@@ -218,9 +269,9 @@ impl JournalWriter<'_> {
         retry_when_full(self.shard, async || self.file.end().await).await?;
         self.file = next_file;
         self.journal.position.set(self.file.position());
+        let store = self.shard.expect_store();
+        store.checkpointer.note_journal_position(store);
         self.on_synced();
-        let checkpointer = &self.shard.expect_store().checkpointer;
-        checkpointer.note_journal_position(self.file.position());
         Ok(())
     }
 }
