@@ -151,7 +151,7 @@ pub fn raise_descriptor_limit() {
 
 pub fn crowd() -> Result<()> {
     raise_descriptor_limit();
-    let server = Server::start("--memory 128MiB");
+    let server = Server::start("--memory 256MiB");
     let measure = |what: &str| {
         server.bench(
             &format!("{what}, flat out"),
@@ -162,7 +162,7 @@ pub fn crowd() -> Result<()> {
             &format!("{ONE_QUEUE} --rate 1000"),
         );
         println!(
-            "  {what}: the server's peak RSS is {} MiB on a 128 MiB budget",
+            "  {what}: the server's peak RSS is {} MiB on a 256 MiB budget",
             server.peak_mib()
         );
         Ok(())
