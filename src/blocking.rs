@@ -1,5 +1,6 @@
-//! Blocking the calling thread: until an async call ends, or for a lock.
+//! Waiting that needs no particular executor: for an async call, for other tasks, or for a lock.
 
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -56,6 +57,19 @@ pub fn block_on_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Op
             thread::park_timeout(timeout.checked_sub(waited).filter(|left| !left.is_zero())?);
         }
     })
+}
+
+/// Lets the tasks that are ready run. On a shard, that takes no pass of the reactor.
+pub async fn yield_to_ready_tasks() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Defines the blocking form of each async method.

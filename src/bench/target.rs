@@ -79,6 +79,11 @@ impl Drop for Remote {
     }
 }
 
+fn message(body: Vec<u8>, key: Option<&[u8]>) -> Message {
+    key.into_iter()
+        .fold(Message::new(body), Message::ordering_key)
+}
+
 /// The embedded API and the client have the same methods, so one macro serves both.
 macro_rules! queue_target {
     ($target:ty, $($api:ident)::+) => {
@@ -88,12 +93,11 @@ macro_rules! queue_target {
             type Acked = $($api)::+::Confirm<()>;
 
             fn send(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<Self::Sent> {
-                self.0.send(key.into_iter().fold(Message::new(body), Message::ordering_key))
+                self.0.send(message(body, key))
             }
 
             fn publish(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<()> {
-                let message = key.into_iter().fold(Message::new(body), Message::ordering_key);
-                self.0.publish(message).map(drop)
+                self.0.publish(message(body, key)).map(drop)
             }
 
             fn receive(&self, timeout: Duration) -> Result<Option<Self::Received>> {

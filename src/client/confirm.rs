@@ -82,10 +82,6 @@ impl<T: Confirmed> Confirm<T> {
     }
 
     fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<T>> {
-        // Whoever polls with no waker is only looking.
-        if context.waker().will_wake(Waker::noop()) {
-            return self.try_wait().map_or(Poll::Pending, Poll::Ready);
-        }
         if self.place >= self.answers.answered() {
             let waiters = &mut lock(&self.answers.parts).waiters;
             if !waiters

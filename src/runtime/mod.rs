@@ -39,7 +39,7 @@ pub use executor::{open_disk, spawn_executor};
 use futures_util::future::LocalBoxFuture;
 pub use other_owner::OtherOwner;
 pub use plain_disk::PlainDisk;
-pub use signal::{Signal, yield_to_ready_tasks};
+pub use signal::Signal;
 pub use time_slice::{has_used_time_slice, without_time_slice};
 
 pub type Task = LocalBoxFuture<'static, ()>;

@@ -1,4 +1,4 @@
-//! How the tasks of one executor wake each other, and yield.
+//! How the tasks of one executor wake each other.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -28,17 +28,4 @@ impl Signal {
             Poll::Pending
         })
     }
-}
-
-/// Lets the tasks that are ready run, with no pass of the reactor.
-pub async fn yield_to_ready_tasks() {
-    let mut has_gone = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_gone, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

@@ -69,9 +69,9 @@ use self::context::{ServerState, ShardContext};
 use self::listener::Listeners;
 use self::memory::Pools;
 use crate::blocking::block_on;
+use crate::blocking::yield_to_ready_tasks;
 use crate::broker::Broker;
 use crate::model::error::Result;
-use crate::runtime::yield_to_ready_tasks;
 
 /// How long a stop waits for requests that are under way.
 const GRACE: Duration = Duration::from_secs(5);

@@ -18,10 +18,10 @@ use super::runtime::{PartitionRuntime, Scratch};
 use super::shared::Inbox;
 use super::spin::SpinPolicy;
 use super::{Shard, configure};
+use crate::blocking::yield_to_ready_tasks;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
-use crate::runtime::yield_to_ready_tasks;
 
 /// The longest that the loop runs without yielding.
 const TIME_SLICE: Duration = Duration::from_micros(100);

@@ -86,8 +86,8 @@ impl LogWriter {
     }
 
     pub async fn sync(&mut self) -> Result<()> {
-        self.file.sync().await?;
-        self.synced = self.position;
+        let synced = self.start_sync().await?;
+        self.finish_sync(synced);
         Ok(())
     }
 

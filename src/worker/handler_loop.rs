@@ -1,22 +1,20 @@
 //! One handler's loop: ask the circuit breaker, lease, handle, settle.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either, select};
+use futures_util::future::{Either, select};
 
 use super::breaker::{Breaker, BreakerPermit};
 use super::pace::Pace;
 use super::renewer::{LeaseRenewer, MIN_LEASE, RenewedLease};
-use super::source::{JobSource, LeaseRules};
+use super::source::{JobSource, LeaseRules, Settlement};
 use super::{Failure, Job, Worker};
-use crate::blocking::{LockGuard, lock};
+use crate::blocking::{LockGuard, lock, yield_to_ready_tasks};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::Verdict;
 
@@ -41,7 +39,7 @@ struct LoopState {
     /// Whether messages that it has fetched ahead may be waiting.
     has_fetched: bool,
     taken_since_yield: u32,
-    confirms: VecDeque<BoxFuture<'static, Result<()>>>,
+    confirms: VecDeque<Settlement>,
     is_fenced: bool,
 }
 
@@ -107,12 +105,12 @@ impl<'a> WorkerContext<'a> {
             if state.confirms.len() >= MAX_UNCONFIRMED
                 && let Some(oldest) = state.confirms.pop_front()
             {
-                report(oldest.await);
+                report(oldest.confirmed().await);
             }
         }
         self.return_fetched(&mut state).await;
         for confirm in state.confirms {
-            report(confirm.await);
+            report(confirm.confirmed().await);
         }
         outcome
     }
@@ -152,7 +150,7 @@ impl<'a> WorkerContext<'a> {
         if state.taken_since_yield == MESSAGES_PER_YIELD {
             state.taken_since_yield = 0;
             state.collect_confirms();
-            yield_now().await;
+            yield_to_ready_tasks().await;
             // Another loop may have stopped the worker or opened the breaker meanwhile.
             return Ok(None);
         }
@@ -240,27 +238,11 @@ impl LoopState {
     }
 
     fn collect_confirms(&mut self) {
-        let mut context = Context::from_waker(Waker::noop());
-        while let Some(oldest) = self.confirms.front_mut()
-            && let Poll::Ready(confirmed) = oldest.poll_unpin(&mut context)
-        {
+        while let Some(confirmed) = self.confirms.front().and_then(Settlement::try_wait) {
             self.confirms.pop_front();
             report(confirmed);
         }
     }
-}
-
-/// Lets the executor, whichever it is, run its other tasks.
-async fn yield_now() {
-    let mut has_yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 fn report(confirmed: Result<()>) {

@@ -29,11 +29,11 @@ pub(crate) use renewer::{LeaseRenewer, MIN_LEASE};
 
 use self::breaker::Breaker;
 use self::handler_loop::WorkerContext;
-#[cfg(feature = "cli")]
-pub(crate) use self::source::GroupConsumer;
 use self::source::JobSource;
 #[cfg(feature = "client")]
 pub(crate) use self::source::LeaseRules;
+#[cfg(feature = "cli")]
+pub(crate) use self::source::{GroupConsumer, Settlement};
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;

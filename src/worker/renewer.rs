@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use event_listener::{Event, EventListener};
 use flume::RecvTimeoutError;
-use futures_util::future::BoxFuture;
 
 use super::no_thread;
-use super::source::JobSource;
+use super::source::{JobSource, Settlement};
 use crate::blocking::{LockGuard, lock};
 use crate::model::error::Result;
 use crate::model::receipt::{Nack, Receipt, Verdict};
@@ -120,7 +119,7 @@ impl RenewerState {
 }
 
 impl RenewedLease<'_> {
-    pub fn settle(self, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
+    pub fn settle(self, verdict: Verdict) -> Settlement {
         self.shared.leases().remove(&self.receipt);
         self.shared.source.settle(self.receipt, verdict)
     }

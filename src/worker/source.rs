@@ -30,8 +30,39 @@ pub trait JobSource: Send + Sync {
     /// Whether a lease has failed because its partition is fenced off, which may pass.
     fn is_fence(&self, error: &Error) -> bool;
 
-    /// Sends the verdict at once. The future waits for its confirm.
-    fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>>;
+    /// Sends the verdict at once.
+    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Settlement;
+}
+
+/// A verdict whose confirm may be pending.
+pub enum Settlement {
+    #[cfg(feature = "engine")]
+    Embedded(crate::broker::Confirm<()>),
+    #[cfg(feature = "client")]
+    Remote(crate::client::Confirm<()>),
+    Refused(Error),
+}
+
+impl Settlement {
+    pub fn try_wait(&self) -> Option<Result<()>> {
+        match self {
+            #[cfg(feature = "engine")]
+            Self::Embedded(confirm) => confirm.try_wait(),
+            #[cfg(feature = "client")]
+            Self::Remote(confirm) => confirm.try_wait(),
+            Self::Refused(error) => Some(Err(error.clone())),
+        }
+    }
+
+    pub async fn confirmed(self) -> Result<()> {
+        match self {
+            #[cfg(feature = "engine")]
+            Self::Embedded(confirm) => confirm.await,
+            #[cfg(feature = "client")]
+            Self::Remote(confirm) => confirm.await,
+            Self::Refused(error) => Err(error),
+        }
+    }
 }
 
 /// The settings of a group that its worker needs.
@@ -49,6 +80,7 @@ pub struct GroupConsumer<G, C> {
 macro_rules! source {
     (
         $side:ident,
+        settlement: $settlement:expr,
         lease_rules: |$group:ident| $lease_rules:expr,
         is_running: $is_running:expr,
         return_fetched: |$consumer:ident| $return_fetched:expr,
@@ -112,9 +144,9 @@ macro_rules! source {
                     && is_running(&self.group)
             }
 
-            fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
+            fn settle(&self, receipt: Receipt, verdict: Verdict) -> Settlement {
                 let confirm = self.consumer.settle(receipt, verdict);
-                Box::pin(async { confirm?.await })
+                confirm.map_or_else(Settlement::Refused, $settlement)
             }
         }
     };
@@ -123,6 +155,7 @@ macro_rules! source {
 #[cfg(feature = "engine")]
 source!(
     broker,
+    settlement: Settlement::Embedded,
     lease_rules: |group| {
         let config = group.config();
         LeaseRules {
@@ -137,6 +170,7 @@ source!(
 #[cfg(feature = "client")]
 source!(
     client,
+    settlement: Settlement::Remote,
     lease_rules: |group| group.lease_rules().await?,
     // A server whose broker has failed sends no error: it closes the connection.
     is_running: |_| true,

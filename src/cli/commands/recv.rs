@@ -5,8 +5,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-
 use crate::blocking::block_on;
 use crate::cli::config::units;
 use crate::cli::output::exit::NOTHING_RECEIVED;
@@ -15,7 +13,7 @@ use crate::cli::output::{MessageFormat, note};
 use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::client::Delivery;
 use crate::model::receipt::Verdict;
-use crate::worker::{GroupConsumer, LeaseRenewer, MIN_LEASE};
+use crate::worker::{GroupConsumer, LeaseRenewer, MIN_LEASE, Settlement};
 use crate::{DeliveryMode, ErrorKind, LeaseOptions, Result};
 
 const BATCH_MESSAGES: u64 = 100;
@@ -158,10 +156,10 @@ impl Printer {
 }
 
 /// Waits for every confirm, and returns how many of the receipts were stale.
-fn count_stale(confirms: Vec<BoxFuture<'static, Result<()>>>) -> Result<usize> {
+fn count_stale(confirms: Vec<Settlement>) -> Result<usize> {
     confirms
         .into_iter()
-        .try_fold(0, |stale, confirm| match block_on(confirm) {
+        .try_fold(0, |stale, confirm| match block_on(confirm.confirmed()) {
             Err(error) if error.kind() == ErrorKind::Stale => Ok(stale + 1),
             outcome => outcome.map(|()| stale),
         })

@@ -8,12 +8,12 @@ use futures_util::future::try_join;
 
 use super::input::Payload;
 use super::session::{Role, Session};
+use crate::blocking::yield_to_ready_tasks;
 use crate::broker::{Confirm, PackedBatch, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Sequence;
 use crate::model::outcome::Appended;
 use crate::model::stored::Published;
-use crate::runtime::yield_to_ready_tasks;
 use crate::server::memory::{Charge, Pool, TINY_BYTES};
 use crate::server::supervisor::{Refusable, Supervisor};
 use crate::shard::yield_if_due;

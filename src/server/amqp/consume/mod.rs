@@ -21,6 +21,7 @@ use super::topology::arguments::{Argument, QueueAttributes};
 use super::topology::lifetimes;
 use super::wire::fields::Put;
 use super::wire::method::{Consume, id};
+use crate::blocking::yield_to_ready_tasks;
 use crate::broker::subscription::{
     CreditLimit, LeaseKind, Rules, Sharing, Subscription, SubscriptionOptions,
 };
@@ -28,7 +29,6 @@ use crate::broker::{Queue, Topic};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::header::HeaderValue;
 use crate::model::ids::TopicId;
-use crate::runtime::yield_to_ready_tasks;
 
 /// What a `basic.consume` has started.
 pub struct ChannelConsumer {

@@ -120,9 +120,8 @@ impl JournalWriter<'_> {
         self.sync_by = Time::NEVER;
         let syncing = async {
             let synced = sync.await?;
-            journal.synced.set(covered);
+            mark_synced(shard, covered);
             journal.wake_writer.raise();
-            shard.on_journal_progress();
             Ok(synced)
         };
         let writing = async {
@@ -157,11 +156,10 @@ impl JournalWriter<'_> {
         is_written
     }
 
-    /// This is the moment at which the replies that wait for a sync may go out.
+    /// Called when all that has been written is synced.
     fn on_synced(&mut self) {
-        self.journal.synced.set(self.journal.written.get());
         self.sync_by = Time::NEVER;
-        self.shard.on_journal_progress();
+        mark_synced(self.shard, self.journal.written.get());
     }
 
     async fn wait_for_work(&mut self) -> Result<()> {
@@ -274,6 +272,12 @@ impl JournalWriter<'_> {
         self.on_synced();
         Ok(())
     }
+}
+
+/// This is the moment at which the replies that wait for a sync may go out.
+fn mark_synced(shard: &Shard, batch: JournalBatchId) {
+    shard.expect_store().journal.synced.set(batch);
+    shard.on_journal_progress();
 }
 
 async fn create_file(shard: &Rc<Shard>, number: u64) -> Result<JournalFile> {
