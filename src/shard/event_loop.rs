@@ -215,9 +215,9 @@ impl EventLoop {
     /// Returns whether it has yielded to the reactor.
     async fn sleep(&self) -> bool {
         let shard = &self.shard;
-        let timer = match shard.run_queue.next_timer() {
-            Some((time, _)) => Either::Left(shard.host.sleep(time - shard.shared.now())),
-            None => Either::Right(pending()),
+        let timer = match self.next_deadline() {
+            Time::NEVER => Either::Right(pending()),
+            time => Either::Left(shard.host.sleep(time - shard.shared.now())),
         };
         let mut work = pin!(select(
             self.inbox().recv_async(),
@@ -235,6 +235,13 @@ impl EventLoop {
         has_yielded
     }
 
+    /// When there will be work although nothing has woken the shard.
+    fn next_deadline(&self) -> Time {
+        let timer = self.shard.run_queue.next_timer();
+        let turn_at = self.shard.log().map_or(Time::NEVER, Log::next_turn_at);
+        timer.map_or(turn_at, |(time, _)| time.min(turn_at))
+    }
+
     fn has_work(&self) -> bool {
         self.shard.local.wake.raised().now_or_never().is_some() || !self.inbox().is_empty()
     }
@@ -244,9 +251,7 @@ impl EventLoop {
     /// Returns whether there is work.
     async fn spin(&self, since: Time) -> bool {
         let shard = &self.shard;
-        let next_timer = shard.run_queue.next_timer();
-        let next_timer = next_timer.map_or(Time::NEVER, |(time, _)| time);
-        let until = (since + self.spin.next_spin()).min(next_timer);
+        let until = (since + self.spin.next_spin()).min(self.next_deadline());
         while shard.shared.now() < until {
             if self.has_io() {
                 shard.host.yield_now().await;

@@ -352,7 +352,7 @@ impl Shard {
     /// Has the partitions polled that can now go on.
     fn on_log_progress(&self) {
         if let Some(log) = self.log() {
-            log.release_shares();
+            log.release_shares(|| self.shared.now());
         }
         for id in self.run_queue.take_waiting_for_journal() {
             self.partitions.with(id, |runtime| {

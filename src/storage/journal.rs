@@ -109,8 +109,8 @@ impl JournalFile {
         }
     }
 
-    pub fn is_half_full(&self) -> bool {
-        self.log.position() * 2 >= self.capacity
+    pub fn is_half_full_with(&self, more_bytes: usize) -> bool {
+        (self.log.position() + more_bytes as u64) * 2 >= self.capacity
     }
 
     /// A batch that is larger than a whole file goes into an empty one, which grows.

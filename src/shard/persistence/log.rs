@@ -97,9 +97,20 @@ impl Log<'_> {
         }
     }
 
+    /// When [`Self::next_turn`] must be asked again, if the journal makes no progress before.
+    pub fn next_turn_at(self) -> Time {
+        match self.has_lines() && self.room() == JournalRoom::All {
+            true => self.shares.borrow().next_turn_at(),
+            false => Time::NEVER,
+        }
+    }
+
     /// Gives back the shares of what has been written.
-    pub fn release_shares(self) {
-        self.shares.borrow_mut().release(self.written());
+    pub fn release_shares(self, now: impl FnOnce() -> Time) {
+        let synced = (self.proposals).map_or_else(|| self.journal.synced(), Proposals::committed);
+        let mut shares = self.shares.borrow_mut();
+        shares.release(self.written());
+        shares.note_synced(synced, now);
     }
 
     #[inline]

@@ -8,6 +8,7 @@
 //! Invariant: `synced <= written <= newest`, and `pending` has the batches after `written` that the
 //! writer has not taken.
 
+mod large;
 mod quiet;
 mod shares;
 mod writer;
@@ -134,6 +135,10 @@ impl Journal {
 
     pub fn written(&self) -> JournalBatchId {
         self.written.get()
+    }
+
+    pub fn synced(&self) -> JournalBatchId {
+        self.synced.get()
     }
 
     /// The size at which a batch is closed.

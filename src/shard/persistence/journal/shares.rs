@@ -6,7 +6,8 @@
 //! bandwidth, only while no *quiet* neighbour, one with little traffic, is publishing.
 //!
 //! A partition whose publisher has used its share waits in that publisher's line. The lines take
-//! turns, and a quiet batch goes ahead of them all.
+//! turns, and a quiet batch goes ahead of them all. Beside a quiet neighbour, a batch that is larger
+//! than any share waits among the [`LargeBatches`] instead.
 //!
 //! Invariants:
 //!
@@ -18,6 +19,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::JournalBatchId;
+use super::large::LargeBatches;
 use super::quiet::QuietNeighbours;
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
@@ -71,6 +73,7 @@ pub struct JournalShares {
     turns: VecDeque<PublisherId>,
     /// No line can move until the journal has made progress.
     is_stuck: bool,
+    large: LargeBatches,
 }
 
 #[derive(Default)]
@@ -91,6 +94,10 @@ impl JournalShares {
     /// Decides on a batch whose partition is in no line.
     pub fn admit(&mut self, append: Append, room: JournalRoom, now: Time) -> Result<(), Deferral> {
         self.check_own_share(append, now)?;
+        if self.is_paced(append, now) {
+            self.large.join_line(append.partition);
+            return Err(Deferral::InLine);
+        }
         let publisher = append.publisher;
         let has_line = (self.accounts.get(&publisher)).is_some_and(|it| !it.line.is_empty());
         let may_append = match room {
@@ -115,6 +122,9 @@ impl JournalShares {
             self.quiet_partitions.forget(append.partition);
         } else if is_quiet_in_partition(append) {
             self.quiet_partitions.note(append.partition, now);
+        }
+        if self.is_paced(append, now) {
+            self.large.charge(batch, now);
         }
         let publisher = append.publisher;
         if self.is_quiet(append) {
@@ -143,13 +153,31 @@ impl JournalShares {
         }
     }
 
+    /// Likewise, when it has synced the batches up to `synced`.
+    pub fn note_synced(&mut self, synced: JournalBatchId, now: impl FnOnce() -> Time) {
+        self.large.release(synced, now);
+    }
+
+    /// Whether a quiet neighbour's confirms may be waiting for a large batch.
+    pub fn has_unsynced_large_batch(&self) -> bool {
+        self.large.has_unsynced()
+    }
+
     #[inline]
     pub fn has_lines(&self) -> bool {
-        !self.turns.is_empty()
+        !self.turns.is_empty() || self.large.has_line()
+    }
+
+    /// When a turn will come although the journal has made no further progress.
+    pub fn next_turn_at(&self) -> Time {
+        self.large.next_turn_at()
     }
 
     /// Takes out the next partition that may append one batch. The journal must have room for all.
     pub fn next_turn(&mut self, now: Time) -> Option<PartitionId> {
+        if self.large.next_turn_at() <= now {
+            return self.large.next_in_line();
+        }
         if self.is_stuck {
             return None;
         }
@@ -166,7 +194,9 @@ impl JournalShares {
 
     /// Takes out the next partition whatever the shares are.
     pub fn next_in_line(&mut self) -> Option<PartitionId> {
-        let publisher = self.turns.pop_front()?;
+        let Some(publisher) = self.turns.pop_front() else {
+            return self.large.next_in_line();
+        };
         let (partition, has_line) =
             self.update(publisher, |it| (it.line.pop_front(), !it.line.is_empty()));
         if has_line {
@@ -200,6 +230,10 @@ impl JournalShares {
         self.accounts.get(&publisher).is_none_or(|account| {
             account.unwritten_bytes < share || account.only_partition == Some(partition)
         })
+    }
+
+    fn is_paced(&self, append: Append, now: Time) -> bool {
+        append.bytes > ALONE_BYTES && self.quiet_partitions.is_any_beside(append.partition, now)
     }
 
     fn is_quiet(&self, append: Append) -> bool {
@@ -281,6 +315,38 @@ mod tests {
         assert!(turns.iter().map(|it| it.topic.0).eq(1032..2000));
         assert!(!shares.has_lines());
         assert!(shares.accounts.is_empty());
+    }
+
+    #[test]
+    fn beside_a_quiet_queue_large_messages_take_turns_with_pauses_between() {
+        let mut shares = JournalShares::default();
+        let large = |number| append(number, number as u64, 16 << 20);
+        assert!(is_taken(&mut shares, append(0, 0, 100), JournalRoom::All));
+        for number in [1, 2] {
+            assert!(!is_taken(&mut shares, large(number), JournalRoom::All));
+        }
+        assert_eq!(shares.next_turn(NOW), Some(large(1).partition));
+        shares.charge(large(1), BATCH, NOW);
+        assert_eq!(shares.next_turn(NOW.plus_ms(1000)), None);
+
+        shares.release(BATCH);
+        assert!(shares.has_unsynced_large_batch());
+        shares.note_synced(BATCH, || NOW.plus_ms(30));
+        assert_eq!(shares.next_turn_at(), NOW.plus_ms(60));
+        assert_eq!(shares.next_turn(NOW.plus_ms(59)), None);
+        assert!(is_taken(&mut shares, append(0, 0, 100), JournalRoom::All));
+        assert_eq!(shares.next_turn(NOW.plus_ms(60)), Some(large(2).partition));
+        assert!(!shares.has_lines());
+    }
+
+    #[test]
+    fn large_messages_with_no_quiet_neighbour_do_not_pause() {
+        let mut shares = JournalShares::default();
+        for _ in 0..2 {
+            let large = append(1, 1, 16 << 20);
+            assert!(is_taken(&mut shares, large, JournalRoom::All));
+            assert!(!shares.has_unsynced_large_batch());
+        }
     }
 
     #[test]

@@ -194,6 +194,10 @@ impl JournalWriter<'_> {
         if !self.file.has_room_for(&batch) {
             self.move_to_next_file().await?;
         }
+        // The batches behind a large one would otherwise wait for their file to be made.
+        if self.file.is_half_full_with(batch.frame_bytes()) && self.next_file.is_none() {
+            self.next_file = Some(self.start_next_file());
+        }
         let sync_follows = !journal.is_written(journal.sync_requested.get())
             && journal.pending.borrow().is_empty();
         let start = self.file.position();
@@ -225,7 +229,7 @@ impl JournalWriter<'_> {
             batch.clear();
             spare_buffers.push(batch);
         }
-        if self.file.is_half_full() && self.next_file.is_none() {
+        if self.file.is_half_full_with(0) && self.next_file.is_none() {
             self.next_file = Some(self.start_next_file());
         }
     }
