@@ -86,6 +86,7 @@ use self::persistence::disk_shares;
 pub use self::persistence::disk_space;
 pub use self::persistence::journal::JournalBatchId;
 use self::persistence::log::Log;
+use self::persistence::postponement::Postponement;
 use self::persistence::prober::Prober;
 pub use self::persistence::sizes::Sizes;
 use self::persistence::store::Store;
@@ -178,7 +179,7 @@ impl Shard {
     pub fn start_upkeep(self: &Rc<Self>) {
         if !self.is_running.replace(true) {
             self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
-            let shortening = Checkpointer::shorten_quiet_journal(self.clone());
+            let shortening = Postponement::shorten_quiet_journal(self.clone());
             self.host.spawn(Box::pin(shortening));
             self.host.spawn(Box::pin(Prober::run(self.clone())));
         }

@@ -2,7 +2,8 @@
 //!
 //! The blocks themselves lie in their partitions. This counts them, and evicts those that segments
 //! also have, first in, first out. Blocks that only the journal has (the *tail*) cannot be evicted
-//! before a checkpoint.
+//! before a checkpoint. Those that will soon be acked may use the room that the cache leaves free,
+//! which saves writing them a second time.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -50,12 +51,19 @@ impl CacheLimiter {
 
     /// If so, a checkpoint is needed.
     pub fn are_tails_too_large(&self) -> bool {
-        self.resident.get().tail_bytes > self.limit_bytes
+        self.counted_tail_bytes() > self.limit_bytes
     }
 
     /// If so, a standby must stop until there has been one.
     pub fn are_tails_far_too_large(&self) -> bool {
-        self.resident.get().tail_bytes > 2 * self.limit_bytes
+        self.counted_tail_bytes() > 2 * self.limit_bytes
+    }
+
+    /// The tails, less what they have borrowed from the cache.
+    fn counted_tail_bytes(&self) -> usize {
+        let resident = self.resident.get();
+        let free_bytes = self.limit_bytes.saturating_sub(resident.cached_bytes);
+        resident.tail_bytes - resident.in_transit_bytes.min(free_bytes)
     }
 
     pub fn replace_resident(&self, old: Resident, new: Resident) {
@@ -82,5 +90,29 @@ impl CacheLimiter {
                 accounting::update(shard, runtime);
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn needs_checkpoint(tail_bytes: usize, in_transit_bytes: usize, cached_bytes: usize) -> bool {
+        let limiter = CacheLimiter::new(100);
+        let resident = Resident {
+            tail_bytes,
+            in_transit_bytes,
+            cached_bytes,
+        };
+        limiter.replace_resident(Resident::default(), resident);
+        limiter.are_tails_too_large()
+    }
+
+    #[test]
+    fn only_messages_in_transit_use_the_room_that_the_cache_leaves() {
+        assert!(!needs_checkpoint(200, 200, 0));
+        assert!(needs_checkpoint(201, 201, 0));
+        assert!(needs_checkpoint(150, 150, 51));
+        assert!(needs_checkpoint(101, 0, 0));
     }
 }

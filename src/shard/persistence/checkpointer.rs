@@ -2,7 +2,7 @@
 //!
 //! One runs when the journal moves to a new file, when messages that only the journal has take too
 //! much memory, and soon after segments have become mostly garbage. The first of those may be put
-//! off: see [`postponement`].
+//! off: see [`postponement`](super::postponement).
 //!
 //! A checkpoint that cannot be written is tried again, since the journal still has every record.
 //! Only a failed sync stops the broker.
@@ -20,7 +20,7 @@ use futures_util::lock::{Mutex, MutexGuard};
 
 use super::sizes::UNCHECKPOINTED_FILES;
 use super::store::Store;
-use super::{checkpoint, disk_space, postponement};
+use super::{checkpoint, disk_space};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::runtime::Signal;
@@ -30,9 +30,10 @@ use crate::storage::{FileName, JournalPosition, Segment};
 
 /// How long garbage may gather before a checkpoint is run only to collect it.
 const COLLECT_AFTER: Duration = Duration::from_millis(500);
-/// A journal that takes longer than this to fill a file gains nothing from being long.
-const SHORTEN_AFTER: Duration = Duration::from_secs(1);
-const READER_RETRY: Duration = Duration::from_millis(1);
+/// The longest that a checkpoint leaves the disk to a large batch. The disk may be full, and that
+/// batch waiting for the room which the checkpoint frees.
+const LARGE_BATCH_WAIT: Duration = Duration::from_millis(250);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(1);
 const FIRST_WRITE_RETRY: Duration = Duration::from_millis(50);
 const MAX_WRITE_RETRY: Duration = Duration::from_secs(5);
 
@@ -43,12 +44,6 @@ pub struct Checkpointer {
     first_journal: Cell<u64>,
     /// The next checkpoint is due once the journal is beyond the file with this number.
     due_after_journal: Cell<u64>,
-    /// The number of the journal file in which the last checkpoint began.
-    last_start: Cell<u64>,
-    /// Whether the disk had room for a longer journal when it was last measured.
-    may_postpone: Cell<bool>,
-    is_postponed: Cell<bool>,
-    has_postponed: Signal,
     /// Segments to delete after the next checkpoint.
     garbage: RefCell<Vec<(PartitionId, Segment)>>,
     /// Partitions whose segments have lost messages since they were last looked at.
@@ -75,26 +70,7 @@ impl Checkpointer {
         if number <= self.due_after_journal.get() || self.is_requested.get() {
             return;
         }
-        let resident = store.cache.resident();
-        let files = number - self.last_start.get();
-        let waits =
-            self.may_postpone.get() && postponement::is_worthwhile(files, resident, &store.sizes);
-        if waits || self.is_postponed.get() {
-            let limit = number + postponement::files_left(resident, &store.sizes);
-            store.journal.set_file_limit(limit);
-        }
-        if waits {
-            self.is_postponed.set(true);
-            self.has_postponed.raise();
-        } else {
-            self.request();
-        }
-    }
-
-    /// With `false`, a checkpoint that has been put off runs now, and so frees the journal's files.
-    pub fn set_may_postpone(&self, may_postpone: bool) {
-        self.may_postpone.set(may_postpone);
-        if !may_postpone && self.is_postponed.get() {
+        if !store.postponement.try_postpone(store) {
             self.request();
         }
     }
@@ -143,6 +119,7 @@ impl Checkpointer {
             if this.is_requested.get()
                 || (collect_at.take_if(|at| *at <= now).is_some() && this.can_free_space(&shard))
             {
+                wait_for_large_batch(&shard).await;
                 if let Err(error) = this.checkpoint_now(&shard).await {
                     return give_up(&shard, &error);
                 }
@@ -151,28 +128,6 @@ impl Checkpointer {
                 select(this.wake.raised(), shard.host.sleep(at - now)).await;
             } else if this.shrunk.borrow().is_empty() {
                 this.wake.raised().await;
-            }
-        }
-    }
-
-    /// The task that gives back the disk space of a long journal, once it has little traffic. That is
-    /// so on a full disk too, where no checkpoint may succeed.
-    pub async fn shorten_quiet_journal(shard: Rc<Shard>) {
-        let store = shard.expect_store();
-        let this = &store.checkpointer;
-        loop {
-            this.has_postponed.raised().await;
-            let mut number = None;
-            while number != Some(store.journal.position().number) {
-                number = Some(store.journal.position().number);
-                shard.host.sleep(SHORTEN_AFTER).await;
-            }
-            if this.is_postponed.take() {
-                this.request();
-            }
-            store.journal.set_extra_spares(0);
-            for surplus in store.journal.take_surplus_files() {
-                store.dir.remove_or_warn(surplus).await;
             }
         }
     }
@@ -188,11 +143,7 @@ impl Checkpointer {
             shard: shard.index as u32,
             number,
         });
-        // The next checkpoint is likely to be put off for as long as this one was.
-        let files = start.number - self.last_start.replace(start.number);
-        let was_postponed = self.is_postponed.take() && self.may_postpone.get();
-        let extra_spares = if was_postponed { files as usize } else { 0 };
-        store.journal.set_extra_spares(extra_spares);
+        store.postponement.on_checkpoint(store, start);
         store.journal.recycle(names);
 
         // The larger a checkpoint is, the more journal must pass before the next. That bounds the
@@ -258,12 +209,21 @@ impl Checkpointer {
                 continue;
             }
             while store.loader.is_reading(&segment) {
-                shard.host.sleep(READER_RETRY).await;
+                shard.host.sleep(RECHECK_INTERVAL).await;
             }
             store.segments.remove(partition, &segment).await;
         }
         self.finished.raise();
         store.dir.sync_names().await
+    }
+}
+
+/// Sharing the disk with a large batch would double the wait of the confirms behind it.
+async fn wait_for_large_batch(shard: &Shard) {
+    let shares = &shard.expect_store().shares;
+    let deadline = shard.shared.now() + LARGE_BATCH_WAIT;
+    while shares.borrow().has_unsynced_large_batch() && shard.shared.now() < deadline {
+        shard.host.sleep(RECHECK_INTERVAL).await;
     }
 }
 

@@ -56,7 +56,7 @@ pub async fn run(shard: Rc<Shard>) {
         let space = store.dir.space().await.ok();
         let share = space.and_then(|space| Share::of(space, &store.sizes));
         let is_affordable = space.is_some_and(|it| postponement::is_affordable(it, &store.sizes));
-        store.checkpointer.set_may_postpone(is_affordable);
+        store.postponement.set_allowed(store, is_affordable);
         held_back.retain(|topic| !release_if_within(&shard, topic, share));
         if let Some(share) = share.filter(|_| has_grown) {
             hold_back_over(&shard, share, &mut held_back).await;
@@ -167,6 +167,7 @@ mod tests {
             journal_bytes: 16 * MIB,
             segment_bytes: 64 * MIB,
             reserve_bytes: 64 * MIB,
+            tail_files: 3,
             ring_bytes: 0,
         };
         let space = DiskSpace {

@@ -42,7 +42,7 @@ pub async fn retry_when_full<T>(
         };
         tries += 1;
         if let Some(store) = shard.store() {
-            store.checkpointer.set_may_postpone(false);
+            store.postponement.set_allowed(store, false);
         }
         let can_wait = shard.is_running.get() && !shard.shared.is_stopping();
         if tries >= TRIES_WHILE_NOT_SERVING && !can_wait {

@@ -9,6 +9,7 @@ use super::cache::{CacheLimiter, Resident};
 use super::checkpointer::Checkpointer;
 use super::journal::{Journal, JournalShares, JournalWriter};
 use super::loader::Loader;
+use super::postponement::Postponement;
 use super::sizes::Sizes;
 use super::{checkpoint, disk_space};
 use crate::model::error::Result;
@@ -25,6 +26,7 @@ pub struct Store {
     pub journal: Journal,
     pub shares: RefCell<JournalShares>,
     pub checkpointer: Checkpointer,
+    pub postponement: Postponement,
     pub segments: Segments,
     pub loader: Loader,
     pub cache: CacheLimiter,
@@ -37,6 +39,7 @@ impl Store {
             journal: Journal::new(sizes.journal_bytes),
             shares: RefCell::default(),
             checkpointer: Checkpointer::default(),
+            postponement: Postponement::default(),
             segments: Segments::new(dir.clone(), epoch, sizes.segment_bytes),
             loader: Loader::default(),
             cache: CacheLimiter::new(sizes.ring_bytes),
