@@ -1,8 +1,10 @@
 // Calling /v1. A path is a list of segments, so that no name can be taken for part of a route.
 
+import { NAMESPACE } from './resource.js';
 import { currentSession } from './session.js';
 
 /** @import { Session } from './session.js' */
+/** @typedef {Record<string, unknown>} Query */
 
 const READ_TIMEOUT_MS = 10_000;
 
@@ -28,11 +30,15 @@ export function codeOf(error) {
 /**
  * A browser resolves `.` and `..` however they are encoded, so deleting a group named `..` would delete its topic.
  * @param {string[]} path
+ * @param {Query} query
  */
-function address(path) {
+function address(path, query = {}) {
   const dots = path.find((segment) => segment === '.' || segment === '..');
   if (dots) throw new ApiError('unaddressable', `a browser cannot put "${dots}" in an address; use the tolva command`);
-  return `v1/${path.map(encodeURIComponent).join('/')}`;
+  const given = Object.entries({ namespace: NAMESPACE, ...query })
+    .filter(([name, value]) => value !== undefined && (name !== 'namespace' || value))
+    .map(([name, value]) => [name, String(value)]);
+  return `v1/${path.map(encodeURIComponent).join('/')}${given.length ? `?${new URLSearchParams(given)}` : ''}`;
 }
 
 /**
@@ -45,19 +51,25 @@ function exactly(_, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) ? (context?.source ?? value) : value;
 }
 
+/** @param {string} text */
+function parse(text) {
+  return JSON.parse(text, exactly);
+}
+
 /**
  * @param {string} url
  * @param {RequestInit} request
  * @param {Session | null} session
+ * @param {(text: string) => any} decode Reads the reply, unless it is an error.
  * @returns {Promise<any>}
  */
-async function call(url, request, session) {
+async function call(url, request, session, decode = parse) {
   // The first header keeps the browser from putting up a prompt of its own.
   const headers = { 'X-Requested-With': 'tolva-console', ...(session && { Authorization: session.authorization }) };
   let response, reply;
   try {
     response = await fetch(url, { ...request, headers, cache: 'no-store' });
-    reply = JSON.parse(await response.text(), exactly);
+    reply = (response.ok ? decode : parse)(await response.text());
   } catch (error) {
     if (request.signal?.reason?.name === 'AbortError') throw error;
     connection.dispatchEvent(new Event('lost'));
@@ -71,24 +83,34 @@ async function call(url, request, session) {
 
 /**
  * @param {string[]} path
- * @param {Record<string, string | number | undefined>} query
+ * @param {Query} query
  * @param {{signal?: AbortSignal, session?: Session | null}} options
  */
 export async function get(path, query = {}, { signal, session = currentSession() } = {}) {
-  const given = Object.entries(query).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]));
-  const url = address(path) + (given.length ? `?${new URLSearchParams(given)}` : '');
   const timeout = AbortSignal.timeout(READ_TIMEOUT_MS);
-  return call(url, { signal: signal ? AbortSignal.any([signal, timeout]) : timeout }, session);
+  return call(address(path, query), { signal: signal ? AbortSignal.any([signal, timeout]) : timeout }, session);
 }
 
 /**
- * It has no timeout, since a paced replay answers only when it is done.
- * @param {'PUT' | 'POST' | 'DELETE'} method
+ * The reply as the server wrote it, for saving. Parsing and printing would turn `1.0` into `1`. It may take long.
  * @param {string[]} path
- * @param {object} fields
+ * @param {Query} query
+ * @param {AbortSignal} signal
+ * @returns {Promise<string>}
+ */
+export async function getText(path, query, signal) {
+  return call(address(path, query), { signal }, currentSession(), String);
+}
+
+/**
+ * It has no timeout, since giving up would not undo it.
+ * @param {'PUT' | 'POST' | 'PATCH' | 'DELETE'} method
+ * @param {string[]} path
+ * @param {object | string} fields A string is JSON already.
  */
 export async function send(method, path, fields = {}) {
-  return call(address(path), { method, body: JSON.stringify(fields) }, currentSession());
+  const body = typeof fields === 'string' ? fields : JSON.stringify(fields);
+  return call(address(path), { method, body }, currentSession());
 }
 
 /**

@@ -1,7 +1,9 @@
 // A message's body, as text, as JSON laid out, or as a hex dump.
 
 import { h } from './dom.js';
+import { download } from './files.js';
 import { size } from './format.js';
+import { layOut } from './json-text.js';
 import { button } from './parts.js';
 
 /** @import { Message } from './types.js' */
@@ -10,8 +12,6 @@ import { button } from './parts.js';
 const SHOWN_CHARS = 32_768;
 const SHOWN_BYTES = 1024;
 const PREVIEW_CHARS = 200;
-const MAX_INDENT = 20;
-const JSON_TOKEN = /"(?:[^"\\]|\\.)*"(?:\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s"{}[\],]+/g;
 
 /** @param {Message} message */
 function bytesOf({ body, bodyBase64 }) {
@@ -28,41 +28,22 @@ export function preview({ body, bodyBase64, bodyRef }) {
 }
 
 /**
- * It moves the text's own tokens, since parsing and printing would round large numbers and drop repeated keys.
+ * JSON is laid out and coloured. Any other text stays as it is.
  * @param {string} text
  */
-function laidOut(text) {
+export function laidOut(text) {
   try {
     JSON.parse(text);
   } catch {
     return [text];
   }
-  let depth = 0;
-  const newline = (/** @type {number} */ step) => `\n${'  '.repeat(Math.min((depth += step), MAX_INDENT))}`;
-  return (text.match(JSON_TOKEN) ?? []).map((token) => {
-    if (token === '{' || token === '[') return token + newline(1);
-    if (token === '}' || token === ']') return newline(-1) + token;
-    if (token === ',') return token + newline(0);
-    if (token.endsWith(':')) return `${token} `;
-    return h('span', { 'data-colour': token.startsWith('"') ? 'green' : 'blue' }, token);
-  });
+  return layOut(text, (value) => h('span', { 'data-colour': value.startsWith('"') ? 'green' : 'blue' }, value));
 }
 
 /** @param {Uint8Array} bytes */
 function hexDump(bytes) {
   const digits = Array.from(bytes, (byte) => byte.toString(16).padStart(2, '0'));
   return digits.map((pair, index) => pair + (index % 16 === 15 ? '\n' : ' ')).join('');
-}
-
-/**
- * @param {Uint8Array<ArrayBuffer>} bytes
- * @param {string} name
- */
-function download(bytes, name) {
-  // With this type, no browser will render it.
-  const url = URL.createObjectURL(new Blob([bytes], { type: 'application/octet-stream' }));
-  h('a', { href: url, download: name }).click();
-  URL.revokeObjectURL(url);
 }
 
 /** @param {Message} message */
@@ -73,6 +54,6 @@ export function bodyOf(message) {
   const isCut = isBinary ? bytes.length > SHOWN_BYTES : text.length > SHOWN_CHARS;
   const content = isBinary ? [hexDump(bytes.subarray(0, SHOWN_BYTES))] : laidOut(text.slice(0, SHOWN_CHARS));
   const title = h('h3', {}, `Body · ${size(bytes.length)}${isCut ? ', of which this is the start' : ''}`);
-  const save = button('Download', () => download(bytes, `${message.id}.bin`), { icon: 'download', look: 'quiet' });
+  const save = button('Download', () => download([bytes], `${message.id}.bin`), { icon: 'download', look: 'quiet' });
   return h('div', {}, h('div', { class: 'row spread' }, title, save), h('pre', { tabindex: 0 }, ...content));
 }

@@ -7,18 +7,35 @@ import { pager } from './pager.js';
 import { panel } from './panel.js';
 import { blank, button } from './parts.js';
 
-/** @import { View } from './detail.js' */
 /** @import { Child } from './dom.js' */
 /** @import { Message } from './types.js' */
 /**
- * @typedef {{messages: Message[], next: string | null}} Page
+ * @typedef {{messages: Message[], next: string | null, empty?: HTMLElement}} Page
+ *   Its `empty` replaces the usual one.
  * @typedef {(cursor: string | undefined, signal: AbortSignal) => Promise<Page>} Source
  */
 
-const PAGE_MESSAGES = 25;
+export const PAGE_MESSAGES = 25;
+/** The server searches a bounded part of a backlog in each call. After this many, the user decides whether to go on. */
+const MAX_CALLS_PER_PAGE = 20;
 
-/** @type {(path: string[]) => Source} */
-export const pagesOf = (path) => (after, signal) => get(path, { after, maxMessages: PAGE_MESSAGES }, { signal });
+/**
+ * @param {string[]} path
+ * @param {Record<string, unknown>} [filter]
+ * @returns {Source}
+ */
+export function pagesOf(path, filter) {
+  return async (after, signal) => {
+    for (let calls = 1; ; calls++) {
+      const page = await get(path, { ...filter, after, maxMessages: PAGE_MESSAGES }, { signal });
+      if (page.messages.length || page.next === null) return page;
+      if (calls === MAX_CALLS_PER_PAGE) {
+        return { ...page, empty: blank('search', 'None so far', 'There is more to search. Next goes on from here.') };
+      }
+      after = page.next;
+    }
+  };
+}
 
 /**
  * @param {object} parts
@@ -26,9 +43,12 @@ export const pagesOf = (path) => (after, signal) => get(path, { after, maxMessag
  * @param {Source} parts.source
  * @param {Child[]} parts.tools
  * @param {HTMLElement} parts.empty
+ * @param {Child} [parts.filters]
+ * @param {(message: Message) => Child[]} [parts.actions] What can be done to a message that is open.
+ * @param {boolean} [parts.showsOffsets]
  * @param {(messages: Message[]) => Child[]} [parts.marks] What goes before each message of a page.
  */
-export function browser({ signal, source, tools, empty, marks }) {
+export function browser({ signal, source, tools, filters, empty, marks, actions, showsOffsets }) {
   const [list, nothing] = [h('ul', { class: 'messages' }), h('div')];
   const pages = pager(() => refresh());
   /** @type {number | undefined} */
@@ -36,11 +56,16 @@ export function browser({ signal, source, tools, empty, marks }) {
 
   /** @param {AbortSignal} signal */
   async function read(signal) {
-    const { messages, next } = await source(pages.cursor(), signal);
+    const page = await source(pages.cursor(), signal);
+    const { messages, next } = page;
     const before = marks?.(messages);
-    list.replaceChildren(...messages.map((message, index) => h('li', {}, before?.[index], messageLine(message))));
+    list.replaceChildren(
+      ...messages.map((message, index) =>
+        h('li', {}, before?.[index], messageLine(message, { actions, showsOffsets })),
+      ),
+    );
     const end = pages.cursor() === undefined ? empty : blank('done', 'No more', 'The rest are on earlier pages.');
-    update(nothing, !messages.length && end);
+    update(nothing, !messages.length && (page.empty ?? end));
     pages.show(next);
   }
 
@@ -50,7 +75,7 @@ export function browser({ signal, source, tools, empty, marks }) {
     ...tools,
     button('Refresh', () => refresh(), { icon: 'refresh' }),
   );
-  const body = h('section', { class: 'card' }, toolbar, list, nothing, pages.element);
+  const body = h('section', { class: 'card' }, toolbar, filters, list, nothing, pages.element);
   const { element, refresh } = panel({ signal, read, isLive: false }, body);
 
   /**
@@ -63,46 +88,4 @@ export function browser({ signal, source, tools, empty, marks }) {
   }
 
   return { elements: [element], reload: refresh, restart: pages.restart, follow };
-}
-
-/** @type {View} What a queue or group has yet to settle. */
-export function peek({ path, signal }) {
-  const view = browser({
-    signal,
-    source: pagesOf([...path, 'messages']),
-    tools: [h('p', { class: 'note' }, 'Every message that is not yet settled. Looking takes no lease.')],
-    empty: blank('done', 'No messages', 'Nothing is waiting, delayed or in flight.'),
-  });
-  return { ...view, show: ({ stats }) => view.follow(stats.lag) };
-}
-
-/** @type {View} What one partition of a topic holds. */
-export function log({ path, signal }, { partitions = 1 }) {
-  /** @type {(label: string, choices: string[]) => HTMLSelectElement} */
-  const select = (label, choices) => {
-    return h(
-      'select',
-      { 'aria-label': label, change: () => view.restart() },
-      ...choices.map((it) => h('option', {}, it)),
-    );
-  };
-  const which = select(
-    'Partition',
-    Array.from({ length: partitions }, (_, index) => `Partition ${index}`),
-  );
-  const from = select('Start from', ['The latest', 'From the oldest']);
-
-  /** @type {Source} */
-  async function source(cursor, signal) {
-    const partition = which.selectedIndex;
-    const { start, end } = (await get([...path, 'offsets'], {}, { signal })).partitions[partition];
-    const offset = cursor ?? (from.selectedIndex ? start : Math.max(start, end - PAGE_MESSAGES));
-    const query = { partition, offset, maxMessages: PAGE_MESSAGES };
-    const { messages, nextOffset } = await get([...path, 'messages'], query, { signal });
-    return { messages, next: nextOffset < end ? String(nextOffset) : null };
-  }
-
-  const empty = blank('done', 'No messages', 'This partition holds none.');
-  const view = browser({ signal, source, tools: [h('div', { class: 'row' }, which, from)], empty });
-  return { ...view, show: ({ stats }) => view.follow(stats.published) };
 }

@@ -1,6 +1,8 @@
 // The settings that the console offers, in sections. A queue has those of a topic and those of a group.
 
-import { NUMBER, SIZE, SPAN, SPAN_LIST, YES_OR_NO } from './units.js';
+import { h } from './dom.js';
+import { fields } from './form.js';
+import { NAME, NUMBER, SIZE, SPAN, SPAN_LIST, YES_OR_NO } from './units.js';
 
 /** @import { Field } from './form.js' */
 /** @import { Kind } from './resource.js' */
@@ -38,7 +40,7 @@ const TOPIC = [
         caution: 'Under acked, messages that every group has settled are removed.',
       },
       { name: 'dedupeWindowMs', label: 'Dedupe window', unit: SPAN, usual: '5m' },
-      { name: 'tier', label: 'Tier', usual: 'default', hint: 'A label for latency metrics.' },
+      { name: 'tier', label: 'Tier', unit: NAME, usual: 'default', hint: 'A label for latency metrics.' },
     ],
   },
   {
@@ -66,6 +68,9 @@ const TOPIC = [
   },
 ];
 
+/** @type {[string, string]} */
+const GROWING = ['waits', 'growing'];
+
 /** @type {Section[]} */
 const GROUP = [
   {
@@ -85,6 +90,13 @@ const GROUP = [
     ],
   },
   {
+    title: 'Each tenant',
+    fields: [
+      { name: 'tenantMaxInFlight', label: 'In flight per tenant', unit: NUMBER, blank },
+      { name: 'tenantRatePerSec', label: 'Rate per tenant', unit: NUMBER, blank, hint: 'Deliveries a second.' },
+    ],
+  },
+  {
     title: 'Failures',
     fields: [
       { name: 'maxAttempts', label: 'Max attempts', unit: NUMBER, usual: '5', blank },
@@ -92,6 +104,7 @@ const GROUP = [
       {
         name: 'deadLetter',
         label: 'Dead-letter queue',
+        unit: NAME,
         usual: 'Its name, with .dlq',
         blank: 'None: drop and count',
         caution: 'Dead letters so far stay in the old queue. With none, messages that fail are dropped.',
@@ -108,16 +121,18 @@ const GROUP = [
   {
     title: 'Backoff',
     fields: [
-      { name: 'initialMs', label: 'First wait', unit: SPAN, usual: '1s' },
-      { name: 'factor', label: 'Factor', unit: NUMBER, usual: '2' },
-      { name: 'maxMs', label: 'Longest wait', unit: SPAN, usual: '10m' },
-      { name: 'jitter', label: 'Jitter', unit: NUMBER, usual: '0.2' },
+      { name: 'waits', label: 'Waits', choices: ['growing', 'fixed'], usual: 'growing' },
+      { name: 'initialMs', label: 'First wait', unit: SPAN, usual: '1s', shownIf: GROWING },
+      { name: 'factor', label: 'Factor', unit: NUMBER, usual: '2', shownIf: GROWING },
+      { name: 'maxMs', label: 'Longest wait', unit: SPAN, usual: '10m', shownIf: GROWING },
+      { name: 'jitter', label: 'Jitter', unit: NUMBER, usual: '0.2', shownIf: GROWING },
       {
         name: 'stepsMs',
         label: 'Fixed waits',
         unit: SPAN_LIST,
-        blank: 'None',
-        hint: 'Such as 1s, 30s, 5m. They replace the rest.',
+        isRequired: true,
+        hint: 'Such as 1s, 30s, 5m. The last one repeats.',
+        shownIf: ['waits', 'fixed'],
       },
     ],
   },
@@ -134,14 +149,39 @@ export const SECTIONS = {
 };
 
 /**
- * The form has the parts of `backoff` as fields of their own, but the API replaces it whole.
- * @param {Record<string, unknown>} changes
- * @param {Record<string, unknown>} [backoff] As it is now.
+ * The form has the parts of `backoff` as fields of their own, and `waits` for its kind.
+ * @param {Record<string, any>} settings
  */
-export function toPatch({ initialMs, factor, maxMs, jitter, stepsMs, ...patch }, backoff) {
-  const edited = Object.entries({ initialMs, factor, maxMs, jitter, stepsMs }).filter(([, it]) => it !== undefined);
-  if (!edited.length) return patch;
-  /** @type {Record<string, unknown>} */
-  const { stepsMs: steps, ...exponential } = { ...backoff, ...Object.fromEntries(edited) };
-  return { ...patch, backoff: steps ? { stepsMs: steps } : exponential };
+function toValues(settings) {
+  const { backoff } = settings;
+  return { ...settings, ...backoff, waits: backoff && (backoff.stepsMs ? 'fixed' : 'growing') };
+}
+
+/**
+ * The body of a PATCH. It names only the parts of `backoff` that were edited, and those that a change of kind removes.
+ * @param {Record<string, unknown>} changes
+ * @returns {Record<string, any>}
+ */
+export function toPatch({ waits, initialMs, factor, maxMs, jitter, stepsMs, ...patch }) {
+  if (waits === null) return { ...patch, backoff: null };
+  const backoff = { initialMs, factor, maxMs, jitter, stepsMs };
+  if (waits === 'fixed') Object.assign(backoff, { initialMs: null, factor: null, maxMs: null, jitter: null });
+  if (waits === 'growing') backoff.stepsMs = null;
+  const named = Object.entries(backoff).filter(([, value]) => value !== undefined);
+  return named.length ? { ...patch, backoff: Object.fromEntries(named) } : patch;
+}
+
+/**
+ * @param {Section[]} list
+ * @param {Record<string, unknown>} [settings] Left out for something new.
+ */
+export function sections(list, settings) {
+  const values = settings && toValues(settings);
+  const all = list.map((section) => ({ title: section.title, ...fields(section.fields, values) }));
+  return {
+    fields: list.flatMap((section) => section.fields),
+    elements: all.map(({ title, element }) => h('fieldset', {}, h('legend', {}, title), element)),
+    /** @returns {Record<string, unknown>} */
+    changes: () => Object.assign({}, ...all.map(({ changes }) => changes())),
+  };
 }

@@ -39,6 +39,7 @@ export const SERIES = {
   acked: { label: 'Acked', colour: 'green', value: ({ perSec }) => perSec.acked },
   retried: { label: 'Retried', colour: 'red', value: ({ perSec }) => perSec.retries },
   evicted: { label: 'Evicted', colour: 'red', value: ({ perSec }) => perSec.evicted },
+  depth: { label: 'Depth', colour: 'violet', value: ({ now }) => now.lag },
   visible: { label: 'Visible', colour: 'violet', value: ({ now }) => now.visible },
   inFlight: { label: 'In flight', colour: 'green', value: ({ now }) => now.inFlight },
   delayed: { label: 'Delayed', colour: 'amber', value: ({ now }) => now.delayed },

@@ -3,11 +3,12 @@
 import { send } from './api.js';
 import { browser, pagesOf } from './browse.js';
 import { h, update } from './dom.js';
-import { dialog, fields } from './form.js';
+import { dialog } from './form.js';
 import { counted } from './format.js';
 import { blank, button, toast } from './parts.js';
 import { describe, preview } from './preview.js';
-import { NUMBER } from './units.js';
+import { may } from './rights.js';
+import { askToStart } from './tasks.js';
 
 /** @import { Subject, View } from './detail.js' */
 /** @import { Message } from './types.js' */
@@ -22,15 +23,20 @@ async function replay({ path, changed }, choice) {
   changed();
 }
 
-/** @param {Subject} subject */
-function replayAll(subject) {
-  const limits = fields([
-    { name: 'maxMessages', label: 'At most', unit: NUMBER, blank: 'All of them' },
-    { name: 'ratePerSec', label: 'Messages a second', unit: NUMBER, blank: 'No limit' },
-  ]);
-  const text = `They return to “${subject.name}” with fresh attempts. Keep this tab open until it is done.`;
-  const act = () => replay(subject, limits.changes());
-  dialog('Replay all dead letters?', { verb: 'Replay', act }, h('p', {}, text), limits.element);
+/**
+ * @param {Subject} subject
+ * @param {boolean} hasExchange A dead-letter exchange may have led them to several queues.
+ */
+function replayAll({ name, path, changed }, hasExchange) {
+  const asked = hasExchange ? [{ name: 'from', label: 'From queue', blank: 'The only one with any' }] : [];
+  const text = `They return to “${name}” with fresh attempts.`;
+  askToStart('Replay all dead letters?', {
+    verb: 'Replay',
+    text,
+    asked,
+    path: [...path, 'dead-letters', 'start-replay'],
+    changed,
+  });
 }
 
 /**
@@ -55,7 +61,7 @@ async function discard({ name, path, changed }, ids) {
 }
 
 /** @type {View} */
-export function deadLetters(subject) {
+export function deadLetters(subject, { deadLetterExchange }) {
   /** @type {HTMLInputElement[]} */
   let boxes = [];
   const chosen = () => boxes.filter((box) => box.checked).map((box) => box.value);
@@ -70,7 +76,7 @@ export function deadLetters(subject) {
   const forAll = h(
     'div',
     { class: 'row' },
-    button('Replay all…', () => replayAll(subject), { icon: 'replay' }),
+    button('Replay all…', () => replayAll(subject, Boolean(deadLetterExchange)), { icon: 'replay' }),
     button('Discard all…', () => discard(subject), { icon: 'discard', look: 'danger' }),
   );
 
@@ -98,16 +104,19 @@ export function deadLetters(subject) {
     return boxes;
   }
 
+  const mayAct = may('admin', subject.topic);
   const view = browser({
     signal: subject.signal,
     source: pagesOf([...subject.path, 'dead-letters']),
-    tools: [h('div', { class: 'row choice' }, all, status), forChosen, forAll],
+    tools: mayAct
+      ? [h('div', { class: 'row choice' }, all, status), forChosen, forAll]
+      : [h('p', { class: 'note' }, 'Open one to see it all.')],
     empty: blank(
       'done',
       'No dead letters',
       'A message comes here when it runs out of attempts, or is nacked for good.',
     ),
-    marks,
+    marks: mayAct ? marks : undefined,
   });
   return { ...view, show: ({ stats }) => view.follow(stats.deadLetters) };
 }

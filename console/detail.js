@@ -1,50 +1,62 @@
 // The page of one queue, topic or group: its heading, its actions, and the tab that is open.
 
 import { get, send } from './api.js';
-import { log, peek } from './browse.js';
+import { consumers } from './consumers.js';
 import { deadLetters } from './dead-letters.js';
 import { h, update } from './dom.js';
 import { short } from './format.js';
 import { record } from './history.js';
 import { warnings } from './lists.js';
+import { log } from './log.js';
+import { offsets } from './offsets.js';
 import { overview } from './overview.js';
 import { panel } from './panel.js';
-import { badge, button, heading, link, toast } from './parts.js';
+import { badge, breadcrumb, button, heading, toast } from './parts.js';
+import { peek } from './peek.js';
 import { publish } from './publish.js';
 import { href } from './resource.js';
+import { may } from './rights.js';
+import { schemas } from './schemas.js';
 import { settings } from './settings.js';
 
 /** @import { Child } from './dom.js' */
 /** @import { Sample } from './history.js' */
-/** @import { Kind, Resource } from './resource.js' */
+/** @import { Resource } from './resource.js' */
 /** @import { Described, Measure } from './types.js' */
 /**
- * @typedef {Resource & {signal: AbortSignal, changed: () => void}} Subject
- *   `changed` is for after an action, and has the page read again at once.
+ * @typedef {Resource & {topic: string, signal: AbortSignal, changed: () => void}} Subject
+ *   `topic` is the name that rights go by. `changed` is for after an action, and has the page read again at once.
  * @typedef {(subject: Subject, first: Described) => {
  *   elements: Child[], show?: (described: Described, samples: Sample[]) => void, reload?: () => void,
  * }} View
- * @typedef {{slug: string, label: string, view: View, count?: Measure}} Tab
+ * @typedef {{slug: string, label: string, view: View, count?: Measure, isDenied?: boolean}} Tab
  */
 
 /**
- * @param {Kind} kind
+ * @param {Resource} resource
  * @returns {Tab[]}
  */
-function tabsOf(kind) {
-  /** @type {Tab[]} */
-  const messages =
-    kind === 'topic'
-      ? [{ slug: 'messages', label: 'Messages', view: log, count: 'messages' }]
-      : [
-          { slug: 'messages', label: 'Messages', view: peek, count: 'lag' },
-          { slug: 'dead-letters', label: 'Dead letters', view: deadLetters, count: 'deadLetters' },
-        ];
-  return [
+function tabsOf({ kind, path: [, topic] }) {
+  const isDenied = !may('consume', topic);
+  const mayWatch = may('monitor', topic) || may('admin', topic);
+  /** @type {(Tab | false)[]} */
+  const tabs = [
     { slug: '', label: 'Overview', view: overview },
-    ...messages,
+    kind === 'topic' && { slug: 'messages', label: 'Messages', view: log, count: 'messages', isDenied },
+    kind !== 'topic' && { slug: 'messages', label: 'Messages', view: peek, count: 'lag', isDenied },
+    kind !== 'topic' && {
+      slug: 'dead-letters',
+      label: 'Dead letters',
+      view: deadLetters,
+      count: 'deadLetters',
+      isDenied,
+    },
+    { slug: 'consumers', label: 'Consumers', view: consumers, count: 'consumers', isDenied: !mayWatch },
+    { slug: 'offsets', label: 'Offsets', view: offsets },
+    kind !== 'group' && { slug: 'schemas', label: 'Schemas', view: schemas },
     { slug: 'settings', label: 'Settings', view: settings },
   ];
+  return tabs.filter((tab) => tab !== false);
 }
 
 /**
@@ -69,7 +81,7 @@ function tabBar({ path }, open, tabs) {
 
 /** @param {Subject} subject */
 function actionBar(subject) {
-  const { kind, name, path, changed } = subject;
+  const { kind, name, topic, path, changed } = subject;
   /** @type {(verb: 'pause' | 'resume', label: string) => HTMLElement} */
   const toggle = (verb, label) =>
     button(
@@ -82,8 +94,11 @@ function actionBar(subject) {
       { icon: verb },
     );
   const [pause, resume, slot] = [toggle('pause', 'Pause'), toggle('resume', 'Resume'), h('span')];
-  const sender = kind !== 'group' && button('Publish', () => publish(subject), { icon: 'publish', look: 'primary' });
-  const element = h('div', { class: 'row', hidden: true }, kind !== 'topic' && slot, sender);
+  const sender =
+    kind !== 'group' &&
+    may('publish', topic) &&
+    button('Publish', () => publish(subject), { icon: 'publish', look: 'primary' });
+  const element = h('div', { class: 'row', hidden: true }, kind !== 'topic' && may('admin', topic) && slot, sender);
 
   /** @param {Described} described */
   function show({ paused }) {
@@ -102,7 +117,7 @@ function actionBar(subject) {
  */
 export function detailPage(resource, slug, signal) {
   const { kind, name, path } = resource;
-  const tabs = tabsOf(kind);
+  const tabs = tabsOf(resource);
   const open = tabs.find((tab) => tab.slug === slug);
   if (!open) return undefined;
 
@@ -112,8 +127,15 @@ export function detailPage(resource, slug, signal) {
     live.refresh();
     view?.reload?.();
   };
-  const subject = { ...resource, signal, changed };
-  const [bar, actions] = [tabBar(resource, open, tabs), actionBar(subject)];
+  const subject = { ...resource, topic: path[1], signal, changed };
+  const [bar, actions] = [
+    tabBar(
+      resource,
+      open,
+      tabs.filter((tab) => !tab.isDenied),
+    ),
+    actionBar(subject),
+  ];
   const [state, content] = [h('span', { class: 'row' }), h('div', { class: 'stack' })];
 
   const live = panel(
@@ -132,10 +154,8 @@ export function detailPage(resource, slug, signal) {
     content,
   );
 
-  const trail = [
-    link([path[0]], kind === 'queue' ? 'Queues' : 'Topics'),
-    kind === 'group' && link(path.slice(0, 2), path[1]),
-  ];
-  const above = h('nav', { class: 'trail', 'aria-label': 'Breadcrumb' }, ...trail);
+  /** @type {[string[], string]} */
+  const list = [[path[0]], kind === 'queue' ? 'Queues' : 'Topics'];
+  const above = kind === 'group' ? breadcrumb(list, [path.slice(0, 2), path[1]]) : breadcrumb(list);
   return [heading(name, { above, beside: state, actions: actions.element }), bar.element, live.element];
 }

@@ -2,6 +2,7 @@
 
 import { h, update } from './dom.js';
 import { button, explain, toast } from './parts.js';
+import { reword } from './reword.js';
 import { TEXT } from './units.js';
 
 /** @import { Child } from './dom.js' */
@@ -12,13 +13,18 @@ import { TEXT } from './units.js';
  * @property {string} label
  * @property {Unit} [unit]
  * @property {string[]} [choices]
+ * @property {Record<string, string>} [labels] What to call its choices, where their values would not do.
  * @property {number} [lines]
+ * @property {string} [type] That of its input element.
+ * @property {[string, string]} [shownIf] Another field's name, and the choice there that this one belongs to.
  * @property {string} [hint]
  * @property {string} [usual] What it is if it is never set.
  * @property {string} [blank] What leaving it empty means. Without this, a value cannot be taken away.
  * @property {boolean} [isRequired]
  * @property {string} [caution] What a change to it may cost.
  */
+
+const TYPING_PAUSE_MS = 200;
 
 let lastId = 0;
 
@@ -27,22 +33,25 @@ let lastId = 0;
  * @param {Record<string, unknown>} [values]
  */
 function control(field, values) {
-  const { name, label, unit = TEXT, choices, lines, hint, usual, blank } = field;
+  const { name, label, unit = TEXT, choices, labels, lines, type, hint, usual, blank } = field;
   const [id, initial] = [`field-${++lastId}`, (values?.[name] ?? null) === null ? '' : unit.show(values?.[name])];
   const placeholder = values ? (blank ?? usual) : (usual ?? blank);
   const required = field.isRequired || (Boolean(initial) && !blank);
   const common = { id, required, 'aria-describedby': hint && `${id}-hint`, input: check };
-  const options = choices?.map((choice) => h('option', {}, choice));
+  const options = choices?.map((choice) => h('option', { value: choice }, labels?.[choice] ?? choice));
+  const unset = (blank || (!initial && !required)) && h('option', { value: '' }, blank ?? `Default (${usual})`);
   const input = options
-    ? h('select', common, !initial && h('option', { value: '' }, `Default (${usual})`), ...options)
+    ? h('select', common, unset, ...options)
     : h(lines ? 'textarea' : 'input', {
         ...common,
         placeholder,
         rows: lines,
+        type,
+        step: type && 1,
         spellcheck: 'false',
         autocomplete: 'off',
       });
-  input.value = initial;
+  if (initial || !options) input.value = initial;
   const read = () => (input.value === '' ? null : unit.read(input.value));
 
   function check() {
@@ -56,7 +65,7 @@ function control(field, values) {
 
   const help = hint && h('p', { id: `${id}-hint`, class: 'note' }, hint);
   const element = h('div', { class: lines ? 'field wide' : 'field' }, h('label', { for: id }, label), input, help);
-  return { element, change: () => (input.value === initial ? [] : [[name, read()]]) };
+  return { field, element, input, read, isEdited: () => input.value !== initial };
 }
 
 /**
@@ -66,17 +75,65 @@ function control(field, values) {
  */
 export function fields(list, values) {
   const controls = list.map((field) => control(field, values));
+
+  /** A field that does not apply is out of sight, so that nothing can be typed and then ignored. */
+  function showThoseThatApply() {
+    for (const { field, element, input } of controls) {
+      const chooser = controls.find((it) => it.field.name === field.shownIf?.[0]);
+      if (!chooser) continue;
+      element.hidden = input.disabled = (chooser.input.value || chooser.field.usual) !== field.shownIf?.[1];
+    }
+  }
+
+  /** @type {(isWanted: (control: typeof controls[0]) => unknown) => Record<string, unknown>} */
+  const collect = (isWanted) =>
+    Object.fromEntries(
+      controls.filter((it) => !it.input.disabled && isWanted(it)).map((it) => [it.field.name, it.read()]),
+    );
+
+  showThoseThatApply();
   return {
-    element: h('div', { class: 'fields' }, ...controls.map(({ element }) => element)),
-    /** @returns {Record<string, unknown>} */
-    changes: () => Object.fromEntries(controls.flatMap(({ change }) => change())),
+    element: h('div', { class: 'fields', input: showThoseThatApply }, ...controls.map(({ element }) => element)),
+    changes: () => collect(({ isEdited }) => isEdited()),
+    values: () => collect(({ input }) => input.value),
   };
+}
+
+/**
+ * Fields that take effect as they are typed, once all of them are valid.
+ * @param {Field[]} list
+ * @param {Record<string, unknown>} initial
+ * @param {() => unknown} changed
+ */
+export function filterBar(list, initial, changed) {
+  const inputs = fields(list, initial);
+  const failure = h('p', { class: 'failure', role: 'alert' });
+  let values = inputs.values();
+  let timer = 0;
+
+  function apply() {
+    if (!element.isConnected) return;
+    const wrong = /** @type {HTMLInputElement | null} */ (element.querySelector(':is(input, select):invalid'));
+    update(failure, wrong?.validity.customError && `${wrong.labels?.[0].textContent}: ${wrong.validationMessage}`);
+    if (wrong) return;
+    values = inputs.values();
+    changed();
+  }
+
+  function input() {
+    clearTimeout(timer);
+    timer = setTimeout(apply, TYPING_PAUSE_MS);
+  }
+
+  const element = h('div', { class: 'filters', input }, inputs.element, failure);
+  return { element, values: () => values };
 }
 
 /**
  * @typedef {object} Action
  * @property {string} verb
  * @property {() => Promise<unknown>} act Should it fail, the form says why and keeps what was typed.
+ * @property {Field[]} [fields] Those that the server's errors may name.
  * @property {boolean} [isDestructive]
  */
 
@@ -84,7 +141,7 @@ export function fields(list, values) {
  * @param {Action & {cancel?: Child}} action
  * @param {Child[]} children
  */
-export function form({ verb, act, isDestructive, cancel }, ...children) {
+export function form({ verb, act, fields: named = [], isDestructive, cancel }, ...children) {
   const failure = h('p', { class: 'failure', role: 'alert' });
   const go = h('button', { class: isDestructive ? 'primary danger' : 'primary' }, verb);
 
@@ -97,10 +154,11 @@ export function form({ verb, act, isDestructive, cancel }, ...children) {
     try {
       await act();
     } catch (error) {
-      update(failure, explain(error));
+      const text = explain(reword(error, named));
+      update(failure, text);
       // Its dialog may have been closed meanwhile.
       if (failure.isConnected) failure.scrollIntoView({ block: 'nearest' });
-      else toast(explain(error), 'warning');
+      else toast(text, 'warning');
     }
     go.ariaDisabled = null;
   }
@@ -109,18 +167,40 @@ export function form({ verb, act, isDestructive, cancel }, ...children) {
 }
 
 /**
- * It closes once its action has succeeded. One that destroys opens on Cancel, so that a stray Enter does no harm.
+ * Opens a dialog, which is removed when it closes.
  * @param {string} title
- * @param {Action} action
+ * @param {(heading: HTMLElement) => HTMLElement} content
+ */
+export function modal(title, content) {
+  const id = `dialog-${++lastId}`;
+  const element = h('dialog', { 'aria-labelledby': id }, content(h('h2', { id, class: 'name' }, title)));
+  element.addEventListener('close', () => element.remove());
+  document.body.appendChild(element).showModal();
+  return element;
+}
+
+/**
+ * It closes once its action has succeeded. One that destroys opens on Cancel, so that a stray Enter does no harm.
+ *
+ * Cancel never hides an action that goes on. It stops one that `canStop`, through its signal. Any other cannot be taken
+ * back once it is sent, so Cancel is off until it ends.
+ * @param {string} title
+ * @param {Omit<Action, 'act'> & {act: (signal: AbortSignal) => Promise<unknown>, canStop?: boolean, dismiss?: string}} action
  * @param {Child[]} children
  */
 export function dialog(title, action, ...children) {
-  const cancel = button('Cancel', () => element.close());
+  const cancel = button(action.dismiss ?? 'Cancel', () => cancel.ariaDisabled || element.close());
   cancel.autofocus = Boolean(action.isDestructive);
-  const act = () => action.act().then(() => element.close());
-  const [id, close] = [`dialog-${++lastId}`, () => element.remove()];
-  const content = form({ ...action, act, cancel }, h('h2', { id, class: 'name' }, title), ...children);
+  const closed = new AbortController();
+
+  async function act() {
+    if (!action.canStop) cancel.ariaDisabled = 'true';
+    await action.act(closed.signal).finally(() => (cancel.ariaDisabled = null));
+    element.close();
+  }
+
   /** @type {HTMLDialogElement} */
-  const element = h('dialog', { 'aria-labelledby': id, close }, content);
-  document.body.appendChild(element).showModal();
+  const element = modal(title, (heading) => form({ ...action, act, cancel }, heading, ...children));
+  element.addEventListener('cancel', (event) => cancel.ariaDisabled && event.preventDefault());
+  element.addEventListener('close', () => closed.abort());
 }

@@ -7,24 +7,43 @@ import { h } from './dom.js';
 import { count, counted, rate, size, span } from './format.js';
 import { record, recordTotal } from './history.js';
 import { listing } from './listing.js';
-import { badge, blank, button, heading, link } from './parts.js';
-import { href } from './resource.js';
+import { badge, blank, button, figure, heading, link } from './parts.js';
+import { href, NAMESPACE, namespaceLabel } from './resource.js';
+import { learnRights, may, maySome } from './rights.js';
 import { create } from './settings.js';
+import { COUNT, SPAN } from './units.js';
 
 /** @import { Series } from './chart.js' */
+/** @import { Field } from './form.js' */
 /** @import { Format } from './format.js' */
 /** @import { Sample } from './history.js' */
 /** @import { Described, Measure } from './types.js' */
-/** @typedef {Described & {path: string[], samples: Sample[]}} Row */
+/** @typedef {Described & {namespace: string, path: string[], samples: Sample[]}} Row */
 /** @typedef {import('./table.js').Column<Row>} Column */
 
-/**
- * @param {number | undefined} value
- * @param {Format} format
- */
-function figure(value, format) {
-  return h('span', { class: !value && 'nil' }, value === undefined ? '–' : format(value));
-}
+/** @type {(labels: Record<string, string>) => Field} */
+const sortBy = (labels) => ({ name: 'sort', label: 'Sort by', blank: 'Name', choices: Object.keys(labels), labels });
+
+/** @type {Field} */
+const SCOPE = {
+  name: 'allNamespaces',
+  label: 'Namespaces',
+  blank: 'This one',
+  choices: ['true'],
+  labels: { true: 'All' },
+};
+
+/** @type {Field} */
+const MIN_DEPTH = { name: 'minDepth', label: 'Min depth', unit: COUNT, blank: 'Any' };
+
+/** @type {Field[]} */
+const QUEUE_FILTERS = [
+  sortBy({ depth: 'Depth', age: 'Oldest message', deadLetters: 'Dead letters' }),
+  SCOPE,
+  MIN_DEPTH,
+  { name: 'minAgeMs', label: 'Min age', unit: SPAN, blank: 'Any' },
+  { name: 'minDeadLetters', label: 'Min dead letters', unit: COUNT, blank: 'Any' },
+];
 
 /** @type {(title: string, measure: Measure, look?: string, format?: Format) => Column} */
 const level = (title, measure, look = '', format = count) => ({
@@ -44,7 +63,7 @@ const flow = ({ label, value }) => ({
 const trend = (title, series) => ({ title, look: 'trend minor', cell: ({ samples }) => sparkline(samples, series) });
 
 /** @param {Described} described */
-export function warnings({ name, paused, stats }) {
+export function warnings({ name, namespace, paused, stats }) {
   const { blockedProducers, diskLimited, fencedPartitions, groups = 1 } = stats;
   return [
     paused && badge('Paused', 'warn'),
@@ -53,27 +72,44 @@ export function warnings({ name, paused, stats }) {
     Boolean(fencedPartitions) && badge('Fenced off', 'bad'),
     // A queue's figures are those of one group, so the others must not go unnoticed.
     groups > 1 &&
-      h('a', { class: 'badge', 'data-colour': 'blue', href: href(['topics', name]) }, `Topic with ${groups} groups`),
+      h(
+        'a',
+        { class: 'badge', 'data-colour': 'blue', href: href(['topics', name], namespace) },
+        `Topic with ${groups} groups`,
+      ),
   ];
 }
 
 /** @type {Column} */
-const NAME = { title: 'Name', cell: (row) => h('div', { class: 'row' }, link(row.path, row.name), ...warnings(row)) };
+const NAME = {
+  title: 'Name',
+  cell(row) {
+    const where = row.namespace !== NAMESPACE && badge(`in ${namespaceLabel(row.namespace)}`);
+    return h('div', { class: 'row' }, link(row.path, row.name, row.namespace), where, ...warnings(row));
+  },
+};
 
 /** @type {Column[]} */
 const BACKLOG = [
   flow(SERIES.acked),
-  trend('Depth', SERIES.visible),
-  level('Visible', 'visible'),
+  trend('Trend', SERIES.depth),
+  // A narrow screen has room for one count, so that one must leave no message out.
+  level('Depth', 'lag'),
+  level('Visible', 'visible', 'minor'),
   level('In flight', 'inFlight', 'minor'),
   level('Delayed', 'delayed', 'minor'),
+  level('Consumers', 'consumers', 'minor'),
   level('Oldest', 'oldestVisibleAgeMs', '', span),
   {
     title: 'Dead',
     look: 'number',
-    cell({ path, name, stats: { deadLetters = 0 } }) {
+    cell({ path, name, namespace, stats: { deadLetters = 0 } }) {
       if (!deadLetters) return figure(0, count);
-      const [to, label] = [href([...path, 'dead-letters']), `${counted(deadLetters, 'dead letter')} of ${name}`];
+      if (!may('consume', path[1], namespace)) return badge(count(deadLetters), 'bad');
+      const [to, label] = [
+        href([...path, 'dead-letters'], namespace),
+        `${counted(deadLetters, 'dead letter')} of ${name}`,
+      ];
       return h('a', { class: 'badge', 'data-tone': 'bad', href: to, 'aria-label': label }, count(deadLetters));
     },
   },
@@ -89,18 +125,37 @@ const KIND = {
   },
 };
 
-/** @type {(list: string[], item: Described) => Row} */
-const rowIn = (list, item) => ({
-  ...item,
-  path: [...list, item.name],
-  samples: record([...list, item.name], item.stats),
-});
+/**
+ * @param {string[]} list
+ * @param {Described} item
+ * @returns {Row}
+ */
+function rowIn(list, item) {
+  // The server leaves out the default namespace, and that of a group.
+  const namespace = item.namespace ?? (list.length > 1 ? NAMESPACE : '');
+  const path = [...list, item.name];
+  return {
+    ...item,
+    namespace,
+    path,
+    samples: record(namespace === NAMESPACE ? path : [namespace, ...path], item.stats),
+  };
+}
 
 /** @type {(item: Described) => string} */
-const nameOf = ({ name }) => name;
+const keyOf = ({ namespace, name }) => JSON.stringify([namespace, name]);
 
-/** @type {(label: string, list: string[]) => HTMLElement} */
-const adder = (label, list) => button(label, () => create(list), { icon: 'add', look: 'primary' });
+/** @type {(items: Described[], signal: AbortSignal) => Promise<unknown>} */
+const learnRightsTo = (items, signal) =>
+  learnRights(
+    items.map(({ namespace }) => namespace ?? ''),
+    signal,
+  );
+
+/** @type {(label: string, list: string[]) => HTMLElement | false} */
+const adder = (label, list) =>
+  (list.length > 1 ? may('admin', list[1]) : maySome('admin')) &&
+  button(label, () => create(list), { icon: 'add', look: 'primary' });
 
 /** @param {string[]} lines */
 function commands(...lines) {
@@ -113,14 +168,16 @@ export function queuesPage(signal) {
   const { element } = listing({
     path,
     signal,
-    nameOf,
+    keyOf,
+    filters: QUEUE_FILTERS,
     summary: h('div', { class: 'minor' }, totals.element),
     columns: [NAME, flow(SERIES.published), ...BACKLOG],
-    rowsOf(/** @type {Described[]} */ items, { after }) {
+    async rowsOf(/** @type {Described[]} */ items, query, signal) {
+      await learnRightsTo(items, signal);
       const rows = items.map((item) => rowIn(path, item));
       totals.show(
         recordTotal(
-          ['totals', after],
+          ['totals', JSON.stringify(query)],
           rows.map(({ samples }) => samples),
         ),
       );
@@ -146,7 +203,8 @@ export function topicsPage(signal) {
   const { element } = listing({
     path,
     signal,
-    nameOf,
+    keyOf,
+    filters: [sortBy({ depth: 'Messages' }), SCOPE, { ...MIN_DEPTH, label: 'Min messages' }],
     columns: [
       NAME,
       KIND,
@@ -156,12 +214,13 @@ export function topicsPage(signal) {
       level('Messages', 'messages'),
       level('Size', 'bytes', 'minor', size),
     ],
-    // A queue is a topic too, so the same page of queues has every one that is in this page.
-    async rowsOf(/** @type {Described[]} */ items, bounds, signal) {
+    // A queue is a topic too, so by name the same page of queues has every one that is in this page. In another order
+    // it may miss some, which then show as the topics that they also are.
+    async rowsOf(/** @type {Described[]} */ items, query, signal) {
       /** @type {{queues: Described[]}} */
-      const { queues } = await get(['queues'], bounds, { signal });
+      const { queues } = await get(['queues'], query, { signal });
       return items.map((item) => {
-        const queue = queues.find(({ name }) => name === item.name);
+        const queue = queues.find((it) => keyOf(it) === keyOf(item));
         return queue?.stats.groups === 1 ? rowIn(['queues'], queue) : rowIn(path, item);
       });
     },
@@ -186,10 +245,11 @@ export function groupList(topic, signal) {
   return listing({
     path,
     signal,
-    nameOf,
+    keyOf,
+    prefixOf: ({ name }) => name,
     columns: [{ ...NAME, title: 'Group' }, ...BACKLOG],
     rowsOf: (/** @type {Described[]} */ items) => items.map((item) => rowIn(path, item)),
-    action: button('New group', () => create(path), { icon: 'add' }),
+    action: may('admin', topic[1]) && button('New group', () => create(path), { icon: 'add' }),
     empty: blank('topic', 'No groups yet', 'Consumers in a group share its messages.', adder('Create a group', path)),
   }).element;
 }

@@ -35,6 +35,7 @@ function essentials(described) {
   const { durability, retention, order, deadLetter } = /** @type {Record<string, string | undefined>} */ (described);
   const exchange = /** @type {{name: string} | null | undefined} */ (described.deadLetterExchange);
   return [
+    ['Policy', described.policy],
     ['Durability', durability],
     ['Partitions', amount(described.partitions, count)],
     ['Retention', !order && retention],

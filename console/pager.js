@@ -3,10 +3,11 @@
 import { h, update } from './dom.js';
 import { button } from './parts.js';
 
-/** @param {() => unknown} turned Called when another page is wanted. */
-export function pager(turned) {
-  /** @type {string[]} Where each page after the first starts, up to this one. */
-  let trail = [];
+/**
+ * @param {() => unknown} turned Called when another page is wanted.
+ * @param {string[]} trail Where each page after the first starts, up to this one.
+ */
+export function pager(turned, trail = []) {
   /** @type {string | null} */
   let next = null;
 
@@ -25,6 +26,7 @@ export function pager(turned) {
     element,
     /** Undefined on the first page. */
     cursor: () => trail.at(-1),
+    trail: () => trail,
     restart: () => turn([]),
     /** @param {string | null} following */
     show(following) {

@@ -9,6 +9,8 @@ import { problem } from './parts.js';
 const POLL_MS = 1000;
 /** A refusal is unlikely to change soon. */
 const REFUSED_POLL_MS = 5000;
+/** A slow reading, such as a sort of every queue, is followed by a pause this many times as long. */
+const PAUSE_FACTOR = 3;
 
 /**
  * Shows `children` once `read` has filled them in, and the reason in their place if it fails. While the server is out
@@ -32,6 +34,7 @@ export function panel({ signal, read, isLive = true }, ...children) {
     isDue = true;
     if (signal.aborted || document.hidden) return;
     const mine = (turn = new AbortController()).signal;
+    const startMs = performance.now();
     const error = await read(mine).catch((/** @type {unknown} */ error) => error);
     if (mine.aborted) return;
     const isRefused = Boolean(error) && codeOf(error) !== 'unreachable';
@@ -39,7 +42,8 @@ export function panel({ signal, read, isLive = true }, ...children) {
     failure.hidden = !content.hidden;
     update(failure, content.hidden && problem(error));
     isDue = isLive || Boolean(error);
-    if (isDue) timer = setTimeout(refresh, isRefused ? REFUSED_POLL_MS : POLL_MS);
+    const pauseMs = error ? 0 : Math.min(PAUSE_FACTOR * (performance.now() - startMs), REFUSED_POLL_MS);
+    if (isDue) timer = setTimeout(refresh, isRefused ? REFUSED_POLL_MS : Math.max(POLL_MS, pauseMs));
   }
 
   signal.addEventListener('abort', stop);

@@ -3,7 +3,7 @@
 import { codeOf } from './api.js';
 import { h } from './dom.js';
 import { icon } from './icons.js';
-import { href } from './resource.js';
+import { href, hrefBack } from './resource.js';
 
 /** @import { Child } from './dom.js' */
 /** @import { Icon } from './icons.js' */
@@ -34,9 +34,30 @@ export function badge(text, tone) {
 /**
  * @param {string[]} path
  * @param {string} name
+ * @param {string} [namespace]
  */
-export function link(path, name) {
-  return h('a', { class: 'name', href: href(path) }, name);
+export function link(path, name, namespace) {
+  return h('a', { class: 'name', href: href(path, namespace) }, name);
+}
+
+/** @param {[path: string[], name: string][]} steps Each leads back to its list as that was left. */
+export function breadcrumb(...steps) {
+  const links = steps.map(([path, name]) => h('a', { class: 'name', href: hrefBack(path) }, name));
+  return h('nav', { class: 'trail', 'aria-label': 'Breadcrumb' }, ...links);
+}
+
+/**
+ * A number in a table, which is faint if it is zero or unknown.
+ * @param {number | undefined} value
+ * @param {(value: number) => string} format
+ */
+export function figure(value, format) {
+  return h('span', { class: !value && 'nil' }, value === undefined ? '–' : format(value));
+}
+
+/** @param {string | null | undefined} text */
+export function textOrDash(text) {
+  return h('span', { class: text ? 'name' : 'nil' }, text || '–');
 }
 
 /**

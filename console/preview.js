@@ -7,8 +7,8 @@ import { counted } from './format.js';
 /** @import { Preview } from './types.js' */
 
 /**
- * @param {string[]} path The queue, topic or group.
- * @param {'delete' | 'purge' | 'discard' | 'settings'} action
+ * @param {string[]} path The queue, topic, group or exchange.
+ * @param {'delete' | 'purge' | 'discard' | 'seek' | 'settings'} action
  * @param {object} [fields] Those of the action's own request.
  * @returns {Promise<Preview>}
  */

@@ -1,61 +1,60 @@
 // Creating a queue, topic or group, changing its settings, and purging or deleting it.
 
 import { get, justBefore, send } from './api.js';
-import { SECTIONS, START, toPatch } from './catalog.js';
+import { SECTIONS, sections, START, toPatch } from './catalog.js';
 import { h } from './dom.js';
 import { dialog, fields, form } from './form.js';
 import { counted } from './format.js';
 import { button, card, toast } from './parts.js';
 import { describe, preview } from './preview.js';
-import { href, kindIn } from './resource.js';
+import { href, hrefBack, kindIn } from './resource.js';
+import { may } from './rights.js';
+import { NAME } from './units.js';
 
 /** @import { Subject, View } from './detail.js' */
-/** @import { Kind } from './resource.js' */
 /** @import { Described } from './types.js' */
 
+/** @type {import('./form.js').Field} */
+export const NEW_NAME = { name: 'name', label: 'Name', unit: NAME, isRequired: true };
+
 /**
- * @param {Kind} kind
- * @param {Record<string, unknown>} [values]
+ * A POST leaves one that exists as it is, and answers as if it had created it. So this looks first.
+ * @param {string[]} list
+ * @param {string} name
  */
-function sections(kind, values) {
-  const all = SECTIONS[kind].map(({ title, fields: list }) => ({ title, ...fields(list, values) }));
-  return {
-    elements: all.map(({ title, element }) => h('fieldset', {}, h('legend', {}, title), element)),
-    /** @returns {Record<string, unknown>} */
-    changes: () => Object.assign({}, ...all.map(({ changes }) => changes())),
-  };
+export async function refuseIfTaken(list, name) {
+  const page = await get(list, { after: justBefore(name), limit: 1 });
+  if (page[list[list.length - 1]][0]?.name === name) throw new Error(`“${name}” exists already`);
 }
 
 /** @param {string[]} list The path of the list that it is to be in. */
 export function create(list) {
   const kind = kindIn(list);
-  const first = fields([{ name: 'name', label: 'Name', isRequired: true }, ...(kind === 'group' ? [START] : [])]);
-  const rest = sections(kind);
+  const first = fields([NEW_NAME, ...(kind === 'group' ? [START] : [])]);
+  const rest = sections(SECTIONS[kind]);
 
   async function act() {
     const { name, ...changes } = { ...first.changes(), ...rest.changes() };
     const path = [...list, String(name)];
-    // A PUT would quietly change one that exists. Queues and topics share their names.
-    const peers = kind === 'group' ? list : ['topics'];
-    const page = await get(peers, { after: justBefore(String(name)), limit: 1 });
-    if (page[peers[peers.length - 1]][0]?.name === name) throw new Error(`“${name}” exists already`);
+    // Queues and topics share their names.
+    await refuseIfTaken(kind === 'group' ? list : ['topics'], String(name));
     const patch = toPatch(changes);
-    async function put() {
-      await send('PUT', path, patch);
+    async function post() {
+      await send('POST', path, patch);
       toast(`Created ${kind} “${name}”`);
       location.hash = href(path);
     }
     const lost = kind === 'group' ? await preview(path, 'settings', patch) : undefined;
-    if (!lost?.messages) return put();
+    if (!lost?.messages) return post();
     const reason = h('p', {}, 'No other group keeps the messages that come before its start.');
-    const action = { verb: 'Create and remove', act: put, isDestructive: true };
+    const action = { verb: 'Create and remove', act: post, isDestructive: true };
     dialog(`Create group “${name}”?`, action, ...describe(lost), reason);
   }
 
   const more = h('details', { class: 'more' }, h('summary', {}, 'Settings'), ...rest.elements);
   // The browser cannot point at a mistake that is folded away.
   more.addEventListener('invalid', () => (more.open = true), { capture: true });
-  dialog(`New ${kind}`, { verb: 'Create', act }, first.element, more);
+  dialog(`New ${kind}`, { verb: 'Create', act, fields: rest.fields }, first.element, more);
 }
 
 /**
@@ -64,32 +63,35 @@ export function create(list) {
  * @returns {HTMLFormElement}
  */
 function editor(subject, described) {
-  const { elements, changes } = sections(subject.kind, { ...described, ...described.backoff });
+  const { elements, changes, fields: all } = sections(SECTIONS[subject.kind], described);
+  if (!may('admin', subject.topic)) {
+    elements.forEach((section) => (section.disabled = true));
+    return h('form', { class: 'stack' }, ...elements);
+  }
 
   async function save() {
-    // A PUT would bring back one that has just been deleted.
-    await get(subject.path);
     /** @type {Described} */
-    const saved = await send('PUT', subject.path, toPatch(changes(), described.backoff));
+    const saved = await send('PATCH', subject.path, toPatch(changes()));
     const next = editor(subject, saved);
     element.replaceWith(next);
     next.querySelector('button')?.focus();
-    toast('Saved the settings');
+    if (saved.warnings?.length) toast(`Saved, but ${saved.warnings.join('; and ')}`, 'warning');
+    else toast('Saved the settings');
     subject.changed();
   }
 
   async function act() {
     const changed = changes();
-    const edited = SECTIONS[subject.kind].flatMap((section) => section.fields).filter(({ name }) => name in changed);
+    const edited = all.filter(({ name }) => name in changed);
     const cautions = [...new Set(edited.flatMap(({ caution }) => caution ?? []))].map((text) => h('p', {}, text));
     if (!edited.length) return toast('Nothing has changed');
-    const lost = await preview(subject.path, 'settings', toPatch(changed, described.backoff));
+    const lost = await preview(subject.path, 'settings', toPatch(changed));
     const text = [...(lost.messages > 0 ? describe(lost) : []), ...cautions];
     if (!text.length) return save();
-    dialog('Save these changes?', { verb: 'Save', act: save, isDestructive: true }, ...text);
+    dialog('Save these changes?', { verb: 'Save', act: save, fields: all, isDestructive: true }, ...text);
   }
 
-  const element = form({ verb: 'Save changes', act }, ...elements);
+  const element = form({ verb: 'Save changes', act, fields: all }, ...elements);
   return element;
 }
 
@@ -103,12 +105,12 @@ async function purge({ kind, name, path, changed }) {
   dialog(`Purge ${kind} “${name}”?`, { verb: 'Purge', act, isDestructive: true }, ...text);
 }
 
-/** @param {Subject} subject */
-async function remove({ kind, name, path }) {
+/** @param {{kind: string, name: string, path: string[]}} subject */
+export async function remove({ kind, name, path }) {
   async function act() {
     await send('DELETE', path);
     toast(`Deleted ${kind} “${name}”`);
-    location.hash = href(path.slice(0, kind === 'group' ? 2 : 1));
+    location.hash = hrefBack(path.slice(0, kind === 'group' ? 2 : 1));
   }
   const text = describe(await preview(path, 'delete'));
   dialog(`Delete ${kind} “${name}”?`, { verb: 'Delete', act, isDestructive: true }, ...text);
@@ -130,5 +132,13 @@ export function settings(subject, described) {
     line(`Drop every message, and keep the ${subject.kind}.`, 'Purge…', purge),
     line(`Drop the ${subject.kind} with its messages. A dead-letter queue stays.`, 'Delete…', remove),
   );
-  return { elements: [h('section', { class: 'card padded settings' }, editor(subject, described)), ending] };
+  const policy =
+    described.policy &&
+    h(
+      'p',
+      { class: 'notice' },
+      `The policy “${described.policy}” overrides some of these. They show as they are in effect.`,
+    );
+  const main = h('section', { class: 'card padded settings' }, policy, editor(subject, described));
+  return { elements: [main, may('admin', subject.topic) && ending] };
 }

@@ -5,18 +5,24 @@ import { h, update } from './dom.js';
 import { time } from './format.js';
 import { icon } from './icons.js';
 import { button } from './parts.js';
-import { href } from './resource.js';
+import { href, hrefBack, NAMESPACE, namespaceLabel } from './resource.js';
+import { maySome, mayWatchAll } from './rights.js';
 import { currentSession, keepSession } from './session.js';
 
 /** @import { Icon } from './icons.js' */
 
 const THEME_KEY = 'tolva.theme';
 
-/** @type {[string, string, Icon][]} */
+/** @type {[slug: string, label: string, icon: Icon, isOffered?: () => boolean][]} */
 const SECTIONS = [
   ['queues', 'Queues', 'queue'],
   ['topics', 'Topics', 'topic'],
-  ['transactions', 'Transactions', 'transaction'],
+  ['exchanges', 'Exchanges', 'exchange'],
+  ['connections', 'Connections', 'connection', mayWatchAll],
+  ['tasks', 'Tasks', 'task'],
+  ['transactions', 'Transactions', 'transaction', () => maySome('publish') || maySome('consume') || maySome('admin')],
+  ['policies', 'Policies', 'policy', mayWatchAll],
+  ['definitions', 'Definitions', 'file'],
   ['server', 'Server', 'server'],
   ['cluster', 'Cluster', 'cluster'],
 ];
@@ -60,6 +66,13 @@ export function shell() {
     { class: 'side' },
     h('button', { class: 'skip', click: () => main.focus() }, 'Skip to the content'),
     h('div', { class: 'brand' }, logo, 'Tolva'),
+    h(
+      'a',
+      { class: 'namespace', href: href(['namespaces']) },
+      icon('namespace'),
+      h('span', { class: 'note' }, 'Namespace '),
+      h('strong', {}, namespaceLabel(NAMESPACE)),
+    ),
     h('nav', { 'aria-label': 'Sections' }, ...links),
     h(
       'footer',
@@ -70,10 +83,16 @@ export function shell() {
     ),
   );
 
-  /** @param {string | undefined} section */
-  function mark(section) {
+  /** @param {string[]} path */
+  function mark([section, ...within]) {
     const name = currentSession()?.name;
-    links.forEach((link, index) => (link.ariaCurrent = SECTIONS[index][0] === section ? 'page' : null));
+    SECTIONS.forEach(([slug, , , isOffered], index) => {
+      const link = links[index];
+      link.ariaCurrent = slug === section ? 'page' : null;
+      link.hidden = isOffered?.() === false;
+      // On the list itself, its link starts the search afresh.
+      link.href = slug === section && !within.length ? href([slug]) : hrefBack([slug]);
+    });
     update(user, name && button(`Sign out ${name}`, signOut, { icon: 'leave', look: 'quiet' }));
   }
 

@@ -12,8 +12,8 @@ export function signInPage(done) {
 
   async function act() {
     const session = sessionFor(name.value, secret.value);
-    // Every user may list queues, if only to be shown none.
-    await get(['queues'], { limit: 1 }, { session }).catch((error) => {
+    // Every user may list namespaces, whichever they may enter.
+    await get(['namespaces'], { namespace: undefined }, { session }).catch((error) => {
       throw codeOf(error) === 'unauthenticated' ? new Error('that name and secret do not match') : error;
     });
     keepSession(session);

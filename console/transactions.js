@@ -5,7 +5,7 @@ import { h } from './dom.js';
 import { dialog } from './form.js';
 import { ago, counted, time } from './format.js';
 import { listing } from './listing.js';
-import { blank, button, heading, toast } from './parts.js';
+import { blank, button, heading, textOrDash, toast } from './parts.js';
 
 /** @import { Transaction } from './types.js' */
 
@@ -32,15 +32,12 @@ export function transactionsPage(signal) {
     return button(`${verb}…`, () => dialog(`${verb} “${id}”?`, { verb, act, isDestructive: true }, h('p', {}, text)));
   }
 
-  /** @type {(names: string[]) => HTMLElement} */
-  const listed = (names) => h('span', { class: names.length ? 'name' : 'nil' }, names.join(', ') || '–');
-
   /** @type {import('./table.js').Column<Transaction>[]} */
   const columns = [
     { title: 'Id', cell: ({ transactionId }) => h('strong', { class: 'name' }, transactionId) },
-    { title: 'User', cell: ({ user }) => listed(user ? [user] : []) },
-    { title: 'Publishes to', look: 'minor', cell: ({ publishesTo }) => listed(publishesTo) },
-    { title: 'Acks on', look: 'minor', cell: ({ acksOn }) => listed(acksOn) },
+    { title: 'User', cell: ({ user }) => textOrDash(user) },
+    { title: 'Publishes to', look: 'minor', cell: ({ publishesTo }) => textOrDash(publishesTo.join(', ')) },
+    { title: 'Acks on', look: 'minor', cell: ({ acksOn }) => textOrDash(acksOn.join(', ')) },
     { title: 'Prepared', look: 'number', cell: ({ sinceMs }) => h('time', { title: time(sinceMs) }, ago(sinceMs)) },
     {
       title: 'Decide',
@@ -52,7 +49,7 @@ export function transactionsPage(signal) {
     path: ['transactions'],
     signal,
     columns,
-    nameOf: (/** @type {Transaction} */ { transactionId }) => transactionId,
+    prefixOf: (/** @type {Transaction} */ { transactionId }) => transactionId,
     // Several users can have the same id.
     keyOf: ({ transactionId, user }) => JSON.stringify([transactionId, user]),
     rowsOf: (items) => items,

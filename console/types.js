@@ -3,14 +3,15 @@
 /**
  * @typedef {'visible' | 'inFlight' | 'delayed' | 'lag' | 'oldestVisibleAgeMs' | 'deadLetters' | 'acked' | 'retries'
  *   | 'deadLettered' | 'expired' | 'dropped' | 'purged' | 'messages' | 'bytes' | 'memoryBytes' | 'blockedProducers'
- *   | 'fencedPartitions' | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls'} Measure
+ *   | 'fencedPartitions' | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls' | 'consumers'} Measure
  * @typedef {Partial<Record<Measure, number>>} Measures
  */
 
 /**
  * A queue, topic or group. Its other fields are its settings.
  * @typedef {Record<string, unknown> & {
- *   name: string, paused?: boolean, partitions?: number, backoff?: Record<string, unknown>, warnings?: string[],
+ *   name: string, namespace?: string, policy?: string,
+ *   paused?: boolean, partitions?: number, backoff?: Record<string, unknown>, warnings?: string[],
  *   stats: Measures & {diskLimited?: boolean, hottestKeys?: {key: string, messages: number}[]},
  * }} Described
  */
@@ -33,6 +34,12 @@
  * @property {number} offset
  * @property {number} publishedAtMs
  * @property {Failure} [deadLetter]
+ * @property {'ready' | 'leased' | 'delayed' | 'blocked'} [state] This and the rest come only from a peek.
+ * @property {number} [attempts]
+ * @property {string | null} [connection]
+ * @property {number | null} [dueAtMs]
+ * @property {number | null} [leaseEndsAtMs]
+ * @property {{reason: string, atMs: number} | null} [lastFailure]
  *
  * @typedef {{reason: string, attempts: number, firstAttemptAtMs: number | null, deadLetteredAtMs: number}} Failure
  */
@@ -61,6 +68,32 @@
  *   messages: number, isEstimate: boolean, unsettled: {group: string, messages: number}[], preparedMessages: number,
  *   groups: number, schemas: number, bindings: number, exchanges: number, orphanedDeadLetters: number,
  * }} Preview
+ */
+
+/**
+ * @typedef {{
+ *   id: string, protocol: string, address: string | null, user: string | null, clientName: string | null,
+ *   namespace: string, tls: boolean, ageMs: number, memoryBytes: number, publishedPerSec: number,
+ *   deliveredPerSec: number, held: number, consumes: {topic: string, group: string | null, held: number}[],
+ * }} Connection
+ * @typedef {{
+ *   connection: string, protocol: string, user: string | null, address: string | null, group: string | null,
+ * }} Consumer
+ * @typedef {{
+ *   id: string, type: 'replay' | 'move', state: 'running' | 'finished' | 'stopped' | 'failed', from: string,
+ *   to: string | null, done: number, total: number, ratePerSec: number | null, user: string | null,
+ *   startedAtMs: number, error: string | null,
+ * }} Task
+ * @typedef {{
+ *   name: string, type: string, alternate: string | null, autoDelete: boolean, stats: {bindings: number},
+ * }} Exchange
+ * @typedef {{topic?: string, exchange?: string, key: string, headers?: object, match: string}} Binding
+ * @typedef {{version: number, format: string, schema: string, message?: string, compatibility: string}} Schema
+ * @typedef {{name: string, pattern: string, appliesTo: string, priority: number, settings: Record<string, any>}} Policy
+ * @typedef {{
+ *   action: 'create' | 'change' | 'delete', kind: string, namespace: string, name: string, part?: string,
+ *   settings?: Record<string, {from: unknown, to: unknown}>, messages?: number,
+ * }} Change
  */
 
 export {};

@@ -133,6 +133,12 @@ macro_rules! consumer_methods {
                 self.settle(receipt, Verdict::Release)
             }
 
+            /// Releases by receipt, as [`Delivery::release_after`] does.
+            pub fn release_after(&self, receipt: Receipt, delay: Duration) -> Result<Confirm<()>> {
+                let delay_ms = $crate::model::time::to_ms(delay);
+                self.settle(receipt, Verdict::ReleaseAfter { delay_ms })
+            }
+
             /// Extends by receipt, as [`Delivery::extend`] does.
             pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
                 let lease_ms = $crate::model::time::to_ms(lease);
@@ -169,6 +175,12 @@ macro_rules! delivery_methods {
             /// Returns the message to its group at once, without using an attempt.
             pub fn release(self) -> Result<Confirm<()>> {
                 self.finish(Verdict::Release)
+            }
+
+            /// Returns the message to its group after `delay`, without using an attempt.
+            pub fn release_after(self, delay: std::time::Duration) -> Result<Confirm<()>> {
+                let delay_ms = $crate::model::time::to_ms(delay);
+                self.finish(Verdict::ReleaseAfter { delay_ms })
             }
 
             /// Makes the lease end `lease` from now.

@@ -1,8 +1,9 @@
 //! What the server, the client and the relay all ask of rustls.
 
+use rustls::pki_types::PrivateKeyDer;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
@@ -66,11 +67,22 @@ pub fn roots(file: Option<&Path>) -> Result<RootCertStore> {
     }
 }
 
-pub fn client_config(file: Option<&Path>) -> Result<ClientConfig> {
+pub fn client_config(
+    file: Option<&Path>,
+    own: Option<&(PathBuf, PathBuf)>,
+) -> Result<ClientConfig> {
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    Ok(builder
-        .expect("ring supports the default versions")
-        .with_root_certificates(roots(file)?)
-        .with_no_client_auth())
+    let builder = builder.expect("ring supports the default versions");
+    let builder = builder.with_root_certificates(roots(file)?);
+    let Some((chain, key)) = own else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let config = builder.with_client_auth_cert(read_certificates(chain)?, read_key(key)?);
+    config.map_err(|error| unusable(key, error))
+}
+
+pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let key = read_pem(path)?.pop();
+    key.ok_or_else(|| unusable(path, "it holds no unencrypted private key"))
 }

@@ -162,10 +162,10 @@ groups:
           summary: "{{ $labels.topic }}, group {{ $labels.group }}, has {{ $value }} messages that their next queue has no room for."
 
       - alert: TolvaMessagesDropped
-        expr: increase(tolva_group_dropped_total[15m]) + increase(tolva_group_expired_total[15m]) > 0
+        expr: increase(tolva_group_lost_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }}, group {{ $labels.group }}, has lost messages to overflow or expiry."
+          summary: "{{ $labels.topic }}, group {{ $labels.group }}, has lost messages to overflow or expiry, or its dead-letter exchange has no route."
 
   - name: tolva-cluster
     rules:

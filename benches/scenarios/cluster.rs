@@ -3,7 +3,7 @@
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/server/support/nodes.rs"]
-mod nodes;
+pub mod nodes;
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -3,6 +3,7 @@
 //! Run them all with `cargo bench --bench scenarios`, or some with
 //! `cargo bench --bench scenarios -- NAME...`.
 
+mod admin;
 mod backlog;
 mod bad_clients;
 mod cluster;
@@ -30,6 +31,8 @@ const SCENARIOS: &[Scenario] = &[
     ("neighbour", fairness::neighbour),
     ("fanout", fairness::fanout),
     ("long-requests", long_requests::long_requests),
+    ("lists", admin::lists),
+    ("export", admin::export),
     ("no-consumers", fairness::no_consumers),
     ("due-at-once", fairness::due_at_once),
     ("backlog-plain", || backlog::PLAIN.run()),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig};
 use crate::model::error::Result;
 use crate::model::limits;
-use crate::model::rights::{Right, Rights};
+use crate::model::rights::{NamespaceRights, Right, Rights};
 use crate::shard::ShardRef;
 
 /// Who is calling, and in which namespace. The default may do anything in the default namespace.
@@ -51,20 +51,20 @@ impl Access {
         self.rights.as_deref().map(|rights| &*rights.user)
     }
 
-    /// The names that the caller may publish to. `None` stands for all.
-    pub fn publish_patterns(&self) -> Option<&[String]> {
-        let rights = self
-            .rights
-            .as_deref()
-            .filter(|rights| !rights.has_for_all(Right::Publish))?;
-        Some(rights.patterns(Right::Publish))
+    #[inline]
+    fn rights(&self) -> Option<NamespaceRights<'_>> {
+        Some(self.rights.as_deref()?.within(&self.namespace))
     }
 
-    fn check(&self, check: impl FnOnce(&Rights) -> Result<()>) -> Result<()> {
-        self.rights.as_deref().map_or(Ok(()), |rights| {
-            rights
-                .check_entry(&self.namespace)
-                .and_then(|()| check(rights))
+    /// The names on which the caller has a right. `None` stands for all.
+    pub fn patterns(&self, right: Right) -> Option<Vec<&str>> {
+        let rights = self.rights().filter(|it| !it.has_for_all(right))?;
+        Some(rights.patterns(right).collect())
+    }
+
+    fn check(&self, check: impl FnOnce(NamespaceRights<'_>) -> Result<()>) -> Result<()> {
+        self.rights().map_or(Ok(()), |rights| {
+            rights.check_entry().and_then(|()| check(rights))
         })
     }
 
@@ -79,8 +79,47 @@ impl Access {
 
     /// Any right on a name lets its holder see that it exists, with its settings and stats.
     pub fn can_see(&self, name: &str) -> bool {
-        self.rights.as_deref().is_none_or(|it| {
-            it.may_enter(&self.namespace) && Right::ALL.iter().any(|right| it.has(*right, name))
+        self.can_see_in(&self.namespace, name)
+    }
+
+    pub fn can_see_in(&self, namespace: &str, name: &str) -> bool {
+        self.rights.as_deref().is_none_or(|rights| {
+            let has = |right| rights.within(namespace).has(right, name);
+            Right::ALL.into_iter().any(has)
+        })
+    }
+
+    /// For seeing who uses a topic.
+    pub fn require_to_watch(&self, name: &str) -> Result<()> {
+        (self.require(Right::Monitor, name)).or_else(|_| self.require(Right::Admin, name))
+    }
+
+    /// Whether the caller may see all that goes on in a namespace.
+    pub fn may_watch_all_of(&self, namespace: &str) -> bool {
+        self.rights.as_deref().is_none_or(|rights| {
+            let rights = rights.within(namespace);
+            rights.has_for_all(Right::Monitor) || rights.has_for_all(Right::Admin)
+        })
+    }
+
+    /// Fails unless there is a namespace in which the caller has one of `wanted` on every name.
+    pub fn require_for_all_somewhere(&self, wanted: &[Right]) -> Result<()> {
+        match self.rights.as_deref() {
+            Some(rights) if !wanted.iter().any(|it| rights.has_for_all_somewhere(*it)) => {
+                let names = Vec::from_iter(wanted.iter().map(Right::to_string));
+                Err(rights.refusal(format_args!(
+                    "needs \"*\" in {} for this",
+                    names.join(" or ")
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn require_for_all(&self, right: Right) -> Result<()> {
+        self.check(|rights| match rights.has_for_all(right) {
+            true => Ok(()),
+            false => Err(rights.refusal(format_args!("needs \"*\" in {right} for this"))),
         })
     }
 
@@ -108,7 +147,7 @@ impl Access {
     /// For a step that names nothing.
     pub fn require_somewhere(&self, right: Right) -> Result<()> {
         self.check(|rights| {
-            if rights.patterns(right).is_empty() {
+            if rights.patterns(right).next().is_none() {
                 Err(rights.refusal(format_args!("has no {right} right")))
             } else {
                 Ok(())
@@ -117,25 +156,20 @@ impl Access {
     }
 
     pub(super) fn has_everywhere(&self, right: Right) -> bool {
-        self.rights
-            .as_deref()
-            .is_none_or(|rights| rights.may_enter(&self.namespace) && rights.has_for_all(right))
+        self.rights().is_none_or(|rights| rights.has_for_all(right))
     }
 
     /// For what holds every message of every namespace.
     pub(crate) fn require_everything(&self) -> Result<()> {
-        self.check(|rights| {
-            match rights.may_enter_all()
-                && rights.has_for_all(Right::Consume)
-                && rights.has_for_all(Right::Admin)
+        match self.rights.as_deref() {
+            Some(it)
+                if !(it.has_without_limit(Right::Consume)
+                    && it.has_without_limit(Right::Admin)) =>
             {
-                true => Ok(()),
-                false => {
-                    Err(rights
-                        .refusal("needs \"*\" in each of consume, admin and namespaces for this"))
-                }
+                Err(it.refusal("needs \"*\" in each of consume, admin and namespaces for this"))
             }
-        })
+            _ => Ok(()),
+        }
     }
 
     /// Whoever chooses where a group's dead letters go is publishing there, and must not come to
@@ -144,10 +178,9 @@ impl Access {
     pub fn check_dead_letter(&self, topic: &str, group: &str, config: &GroupConfig) -> Result<()> {
         let named = config.clone().named(topic, group);
         let is_own = group == DEFAULT_GROUP && config.dead_letter_queue().is_none();
-        let (Some(rights), Some(target)) = (
-            self.rights.as_deref(),
-            named.dead_letter_queue().filter(|_| !is_own),
-        ) else {
+        let (Some(rights), Some(target)) =
+            (self.rights(), named.dead_letter_queue().filter(|_| !is_own))
+        else {
             return Ok(());
         };
         if !rights.has(Right::Publish, target) && !rights.has(Right::Admin, target) {
@@ -161,8 +194,7 @@ impl Access {
     /// The same for an exchange, which may lead to any reader. The one with no name leads wherever
     /// the key says.
     pub fn check_dead_letter_exchange(&self, topic: &str, config: &GroupConfig) -> Result<()> {
-        let (Some(rights), Some(exchange)) = (self.rights.as_deref(), &config.dead_letter_exchange)
-        else {
+        let (Some(rights), Some(exchange)) = (self.rights(), &config.dead_letter_exchange) else {
             return Ok(());
         };
         require(rights, Right::Consume, topic)?;
@@ -179,7 +211,7 @@ impl Access {
     pub fn check_eviction(&self, topic: &str, group: &str, config: &GroupConfig) -> Result<()> {
         self.check_dead_letter_exchange(topic, config)?;
         match (
-            self.rights.as_deref(),
+            self.rights(),
             config.clone().named(topic, group).dead_letter_queue(),
         ) {
             (Some(rights), Some(target)) => require_no_new_reader(rights, topic, target),
@@ -189,7 +221,7 @@ impl Access {
 }
 
 /// Whoever may read `target` must already be able to read the topic whose messages it would get.
-fn require_no_new_reader(rights: &Rights, topic: &str, target: &str) -> Result<()> {
+fn require_no_new_reader(rights: NamespaceRights<'_>, topic: &str, target: &str) -> Result<()> {
     if rights.has(Right::Consume, target) {
         require(rights, Right::Consume, topic)
     } else {
@@ -197,7 +229,7 @@ fn require_no_new_reader(rights: &Rights, topic: &str, target: &str) -> Result<(
     }
 }
 
-fn require(rights: &Rights, right: Right, name: &str) -> Result<()> {
+fn require(rights: NamespaceRights<'_>, right: Right, name: &str) -> Result<()> {
     if rights.has(right, name) {
         Ok(())
     } else {

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::catalog::topic_bytes;
+use super::catalog::{Overridden, lay_over, topic_bytes};
 use crate::model::config::{DEFAULT_GROUP, Retention};
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset, PartitionId, TopicId};
+use crate::model::policy::Policies;
 use crate::model::routing;
+use crate::model::task::Tasks;
 use crate::router::Router;
 use crate::shard::{GroupHandle, PartitionHandle, PartitionSpec, Shared, TopicAdmission};
-use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
+use crate::storage::{Catalog, CatalogRecord, ConfigInterner, GroupRecord, TopicRecord};
 
 /// A namespace and a name.
 pub type Key = (Arc<str>, Arc<str>);
@@ -35,10 +37,12 @@ pub struct Directory {
     /// The sum of their [`TopicState::memory_bytes`].
     topics_bytes: usize,
     pub router: Router,
+    pub policies: Policies,
+    pub tasks: Tasks,
     pub version: u64,
 }
 
-/// A topic's settings and groups, and the handles that lead to its partitions.
+/// A topic's settings and groups as they are in effect, and the handles that lead to its partitions.
 pub struct TopicState {
     pub record: TopicRecord,
     pub handles: Arc<[Arc<PartitionHandle>]>,
@@ -46,6 +50,7 @@ pub struct TopicState {
     pub groups: Box<[GroupEntry]>,
     /// Their indexes in order of name, if there are many.
     by_name: Box<[u32]>,
+    pub overridden: Option<Box<Overridden>>,
 }
 
 impl TopicCell {
@@ -61,11 +66,14 @@ impl TopicCell {
 }
 
 impl Directory {
-    pub fn new(router: Router) -> Self {
+    /// It has all that `catalog` has, except the topics.
+    pub fn new(catalog: &Catalog) -> Self {
         Self {
             topics: Default::default(),
             topics_bytes: 0,
-            router,
+            router: catalog.router.clone(),
+            policies: catalog.policies.clone(),
+            tasks: catalog.tasks.clone(),
             version: 0,
         }
     }
@@ -94,6 +102,20 @@ impl Directory {
     /// Every namespace's topics, in order.
     pub fn all(&self) -> impl Iterator<Item = (&Key, &Arc<TopicCell>)> {
         self.topics.iter()
+    }
+
+    /// Likewise, from the first that comes after `key`.
+    pub fn all_after(&self, key: Key) -> impl Iterator<Item = (&Key, &Arc<TopicCell>)> {
+        (self.topics).range::<Key, _>((Bound::Excluded(key), Bound::Unbounded))
+    }
+
+    /// The namespaces that have a topic, in order.
+    pub fn topic_namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
+        let first = self.topics.first().map(|((namespace, _), _)| namespace);
+        std::iter::successors(first, |namespace| {
+            let next = (format!("{namespace}\0").into(), "".into());
+            self.all_after(next).next().map(|((next, _), _)| next)
+        })
     }
 
     /// Adds a topic, or shows its handles its new state.
@@ -139,26 +161,38 @@ impl Directory {
     /// Everything, as the catalog file holds it.
     pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
         let topics = self.topics.values().flat_map(|cell| {
-            let state = cell.load();
-            let groups = state
-                .groups
-                .iter()
-                .map(|(group, _)| CatalogRecord::Group(group.clone()));
-            Vec::from_iter(state.record.records().chain(groups))
+            let (topic, groups) = cell.load().own_records();
+            Vec::from_iter(
+                topic
+                    .records()
+                    .chain(groups.into_iter().map(CatalogRecord::Group)),
+            )
         });
-        topics.chain(self.router.records().map(CatalogRecord::Exchange))
+        topics
+            .chain(self.router.records().map(CatalogRecord::Exchange))
+            .chain(self.policies.records().map(CatalogRecord::Policy))
+            .chain(self.tasks.all().cloned().map(CatalogRecord::Task))
     }
 }
 
 impl TopicState {
-    /// The state that the records describe. It keeps the handles of the `current` one, and makes
-    /// those that are new.
+    /// The state that the records describe, under the policies of `directory`. It keeps the handles
+    /// that the topic has there, and makes those that are new.
     pub fn new(
         shared: &Arc<Shared>,
-        current: Option<&Self>,
-        record: TopicRecord,
+        directory: &Directory,
+        interner: &mut ConfigInterner,
+        mut record: TopicRecord,
         mut groups: Vec<GroupRecord>,
     ) -> Self {
+        let current = directory.get(&record.namespace, &record.name);
+        let current = current.map(|cell| cell.load_full());
+        let current = current.as_deref();
+        let overridden = lay_over(&directory.policies, &mut record, &mut groups);
+        if overridden.is_some() {
+            interner.share_topic(&mut record);
+            groups.iter_mut().for_each(|it| interner.share_group(it));
+        }
         let admission = current.map_or_else(
             || {
                 TopicAdmission::new(
@@ -206,7 +240,18 @@ impl TopicState {
             handles,
             groups,
             by_name,
+            overridden: overridden.map(Box::new),
         }
+    }
+
+    /// The topic and its groups as the catalog has them, with no policy applied.
+    pub fn own_records(&self) -> (TopicRecord, Vec<GroupRecord>) {
+        let mut topic = self.record.clone();
+        let mut groups = Vec::from_iter(self.groups.iter().map(|(group, _)| group.clone()));
+        if let Some(overridden) = &self.overridden {
+            overridden.restore(&mut topic, &mut groups);
+        }
+        (topic, groups)
     }
 
     pub fn memory_bytes(&self) -> usize {

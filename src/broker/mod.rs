@@ -18,11 +18,16 @@ mod publish;
 mod startup;
 #[cfg(feature = "server")]
 pub(crate) mod subscription;
+pub(crate) mod tasks;
 pub(crate) mod transactions;
 
 #[cfg(feature = "server")]
-pub(crate) use self::admin::all_stats::{GroupReading, TopicReading, collect_stats};
+pub(crate) use self::admin::all_stats::{GroupReading, StatsScope, TopicReading, collect_stats};
 pub use self::admin::backup::Backup;
+#[cfg(feature = "server")]
+pub(crate) use self::admin::dry_run::{DryRun, OwnSettings};
+#[cfg(feature = "server")]
+pub(crate) use self::admin::messages::BoundedFilter;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::preview::Preview;
 pub use self::admin::restore::restore;
@@ -31,6 +36,8 @@ pub(crate) use self::admin::restore::restore_with_omissions;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::stats::collect_latencies;
 pub(crate) use self::catalog::{CatalogLog, FileWork};
+#[cfg(feature = "server")]
+pub(crate) use self::catalog::{Declaration, Edit};
 #[cfg(feature = "server")]
 pub(crate) use self::dead_letter::redrive::{Redrive, RedriveAction, RedriveEnd, RedriveProgress};
 pub use self::handles::broker::Broker;

@@ -24,6 +24,7 @@ pub struct Lines<'a> {
     input: Box<dyn BufRead + 'a>,
     number: u64,
     follows_return: bool,
+    max_bytes: usize,
 }
 
 impl<'a> Lines<'a> {
@@ -39,13 +40,19 @@ impl<'a> Lines<'a> {
             input,
             number: 0,
             follows_return: false,
+            max_bytes: MAX_BODY_BYTES,
         })
+    }
+
+    /// Allows lines longer than a message's body.
+    pub fn with_limit(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
     }
 
     fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         self.number += 1;
-        while line.len() <= MAX_BODY_BYTES {
+        while line.len() <= self.max_bytes {
             let buffer = self.input.fill_buf()?;
             let Some(&first) = buffer.first() else {
                 return Ok(Some(line).filter(|line| !line.is_empty()));
@@ -61,8 +68,9 @@ impl<'a> Lines<'a> {
             }
         }
         Err(io::Error::other(format!(
-            "line {} is over 16 MiB, which is the limit for a message",
-            self.number
+            "line {} is over {} MiB, which is the limit for a message",
+            self.number,
+            self.max_bytes >> 20
         )))
     }
 }

@@ -18,8 +18,9 @@ use clap::{Parser, Subcommand};
 #[cfg(feature = "relay")]
 use self::commands::relay;
 use self::commands::{
-    backup, bench, check, completions, dlq, doctor, exchange, group, health, man_pages, queue,
-    recv, schema, send, serve, tail, top, topic, transaction, user, work,
+    backup, bench, check, completions, connection, definitions, dlq, doctor, exchange, group,
+    health, man_pages, message, namespace, policy, queue, recv, schema, send, serve, tail, task,
+    top, topic, transaction, transfer, user, work,
 };
 use self::output::{exit, logging, print};
 use crate::{Error, ErrorKind, Result};
@@ -60,10 +61,19 @@ enum ClientCommand {
     Queue(Box<queue::Queue>),
     Topic(Box<topic::Topic>),
     Group(Box<group::Group>),
+    Message(message::Message),
     Dlq(dlq::Dlq),
+    Move(task::Move),
+    Task(task::Task),
+    Export(transfer::Export),
+    Import(transfer::Import),
     Exchange(Box<exchange::Exchange>),
     Transaction(transaction::Transaction),
     Schema(schema::Schema),
+    Policy(policy::Policy),
+    Definitions(definitions::Definitions),
+    Namespace(namespace::Namespace),
+    Connection(connection::Connection),
     Top(top::Top),
     Backup(backup::Backup),
     #[cfg(feature = "relay")]
@@ -111,10 +121,19 @@ fn run_client(command: ClientCommand) -> Result<ExitCode> {
         ClientCommand::Queue(queue) => queue.run()?,
         ClientCommand::Topic(topic) => topic.run()?,
         ClientCommand::Group(group) => group.run()?,
+        ClientCommand::Message(message) => message.run()?,
         ClientCommand::Dlq(dlq) => dlq.run()?,
+        ClientCommand::Move(command) => command.run()?,
+        ClientCommand::Task(task) => task.run()?,
+        ClientCommand::Export(export) => export.run()?,
+        ClientCommand::Import(import) => import.run()?,
         ClientCommand::Exchange(exchange) => exchange.run()?,
         ClientCommand::Transaction(transaction) => transaction.run()?,
         ClientCommand::Schema(schema) => schema.run()?,
+        ClientCommand::Policy(policy) => policy.run()?,
+        ClientCommand::Definitions(definitions) => definitions.run()?,
+        ClientCommand::Namespace(namespace) => namespace.run()?,
+        ClientCommand::Connection(connection) => connection.run()?,
         ClientCommand::Top(top) => top.run()?,
         ClientCommand::Backup(backup) => return backup.run(),
         #[cfg(feature = "relay")]

@@ -7,14 +7,14 @@ use std::time::Duration;
 use base64::prelude::*;
 use serde_json::Value;
 use ureq::http::header::AUTHORIZATION;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::config::login::Login;
 use super::output::exit;
 use super::output::{json_line, print};
 use crate::client::{Client, ClientBuilder, Credentials, Group, ServerUrl};
-use crate::{Error, ErrorKind, Result, tls};
+use crate::{Error, ErrorKind, Result, text, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -222,6 +222,18 @@ impl Remote {
         ))
     }
 
+    fn client_cert(&self) -> Result<Option<ClientCert>> {
+        let Some((chain, key)) = self.login.certificate() else {
+            return Ok(None);
+        };
+        let chain = tls::read_certificates(chain)?;
+        let chain = Vec::from_iter(chain.iter().map(|it| Certificate::from_der(it).to_owned()));
+        let pem = text::read_file(key).map_err(|error| super::cannot("read", key, error))?;
+        let unusable = |error| Error::invalid(format!("cannot use {}: {error}", key.display()));
+        let key = PrivateKey::from_pem(pem.as_bytes()).map_err(unusable)?;
+        Ok(Some(ClientCert::new_with_certs(&chain, key)))
+    }
+
     fn agent(&self, url: &ServerUrl) -> Result<Agent> {
         // Ignore proxy variables, so that a proxy for the internet never sees a broker's data.
         let mut config = Agent::config_builder()
@@ -238,6 +250,7 @@ impl Remote {
             config = config.tls_config(
                 TlsConfig::builder()
                     .root_certs(roots)
+                    .client_cert(self.client_cert()?)
                     .unversioned_rustls_crypto_provider(tls::provider())
                     .build(),
             );

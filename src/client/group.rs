@@ -9,6 +9,7 @@ use super::{Client, Config, Consumer, Producer, Topic, escape, path, read, read_
 use crate::blocking::blocking_forms;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig, Position, QueueConfig};
 use crate::model::error::Result;
+use crate::model::ids::MessageId;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::selection::Selection;
 use crate::model::stats::{GroupOffsets, GroupStats};
@@ -111,6 +112,23 @@ impl Group {
             .await
     }
 
+    /// Removes one message from this group. A consumer that holds it is not interrupted, and its
+    /// receipt becomes stale.
+    pub async fn cancel_async(&self, id: MessageId) -> Result<()> {
+        let path = self.path(&format!("/messages/{id}"));
+        self.client()
+            .call_async("DELETE", &path, &Value::Null)
+            .await
+            .map(drop)
+    }
+
+    /// Ends a message's delay or backoff, for this group.
+    pub async fn make_due_async(&self, id: MessageId) -> Result<()> {
+        self.post(&format!("/messages/{id}/make-due"), Value::Null)
+            .await
+            .map(drop)
+    }
+
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         read(&self.post("/purge", Value::Null).await?["purged"])
@@ -193,12 +211,13 @@ fn json_of(
         ids,
         max_messages,
         rate_per_sec,
+        queue,
     }: Selection,
 ) -> Value {
     // JSON would turn infinity or NaN into `null`, which means no limit. Send 0, which the server
     // rejects with the right error.
     let rate_per_sec = rate_per_sec.map(|rate| if rate.is_finite() { rate } else { 0.0 });
-    json!({"ids": ids, "maxMessages": max_messages, "ratePerSec": rate_per_sec})
+    json!({"ids": ids, "maxMessages": max_messages, "ratePerSec": rate_per_sec, "from": queue})
 }
 
 blocking_forms!(Group {
@@ -209,6 +228,8 @@ blocking_forms!(Group {
     stats = stats_async() -> Result<GroupStats>;
     offsets = offsets_async() -> Result<Vec<GroupOffsets>>;
     peek = peek_async(from: Cursor, max_messages: usize) -> Result<MessagePage>;
+    cancel = cancel_async(id: MessageId) -> Result<()>;
+    make_due = make_due_async(id: MessageId) -> Result<()>;
     purge = purge_async() -> Result<u64>;
     seek = seek_async(to: Position) -> Result<()>;
     seek_partition = seek_partition_async(partition: u32, to: Position) -> Result<()>;

@@ -100,6 +100,19 @@ impl ClientBuilder {
         self
     }
 
+    /// Shows this certificate to a `tolvas://` server. With no credentials, the client logs in as
+    /// the user that the certificate belongs to. Both files are PEM.
+    pub fn certificate(mut self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.settings.certificate = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// The name that operators see in the server's list of connections.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.settings.name = name.into();
+        self
+    }
+
     /// Works in this namespace, and not in the default one.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.settings.namespace = namespace.into();
@@ -185,9 +198,6 @@ impl Client {
     }
 
     /// Creates a queue with `config`, or opens it unchanged if it exists.
-    ///
-    /// If two clients create a queue at the same moment, the later one's settings win. The same is
-    /// true of topics, groups and exchanges.
     pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
         Queue::described(
             self,
@@ -230,7 +240,7 @@ impl Client {
     /// Runs any route of the HTTP API over this connection, as in
     /// `call("GET", "/v1/queues", &Value::Null)`.
     ///
-    /// A `GET` or a `PUT` is sent again after a lost connection. Others then fail with
+    /// A `GET`, `PUT` or `PATCH` is sent again after a lost connection. Others then fail with
     /// [`ErrorKind::Unreachable`].
     pub async fn call_async(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         self.call_with_text(
@@ -251,6 +261,17 @@ impl Client {
         path: &str,
         body: &str,
     ) -> Result<Value> {
+        let is_idempotent = matches!(method, "GET" | "PUT" | "PATCH");
+        self.request(method, path, body, is_idempotent).await
+    }
+
+    async fn request(
+        &self,
+        method: &str,
+        path: &str,
+        body: &str,
+        is_idempotent: bool,
+    ) -> Result<Value> {
         limits::check_size("the request", path.len() + body.len(), MAX_BATCH_BYTES)?;
         let request = Request::Call {
             method: method.to_owned(),
@@ -258,7 +279,7 @@ impl Client {
         };
         let (_, json) = self
             .link()
-            .call(&request, body.as_bytes(), matches!(method, "GET" | "PUT"))
+            .call(&request, body.as_bytes(), is_idempotent)
             .await?;
         serde_json::from_slice(&json).map_err(unexpected)
     }
@@ -281,37 +302,46 @@ impl Client {
         self.call_async("GET", path, &Value::Null).await
     }
 
-    async fn put<T: Config>(&self, path: &str, config: &T) -> Result<Value> {
-        // Reject a value that JSON cannot carry, such as NaN. It would arrive as "no limit" or as
-        // the default.
-        let is_faithful = |json: &Value| T::from_json(json).is_ok_and(|sent| sent == *config);
-        let unfit = || {
-            Error::invalid(
-                "a rate, factor or jitter is not finite, or the deadLetter queue's name is empty",
-            )
-        };
-        self.call_async(
-            "PUT",
-            path,
-            &serde_json::to_value(config)
-                .ok()
-                .filter(is_faithful)
-                .ok_or_else(unfit)?,
-        )
-        .await
-    }
-
+    /// Looks first, because opening needs fewer rights than creating. The `POST` leaves alone what
+    /// another client has created in between.
     async fn get_or_create(&self, path: &str, config: &impl Config) -> Result<Value> {
         match self.get(path).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.put(path, config).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let body = config.to_json()?.to_string();
+                match self.request("POST", path, &body, true).await {
+                    Err(error) if error.kind() == ErrorKind::Conflict => {
+                        self.get(path).await.map_err(|_| error)
+                    }
+                    created => created,
+                }
+            }
             found => found,
         }
     }
 
-    /// Checks that the resource exists first, because a `PUT` alone would recreate a deleted one.
+    /// A `PATCH` cannot bring back what has been deleted. It merges the settings that are objects,
+    /// so the fields that `config` lacks are removed by name.
     async fn reconfigure(&self, path: &str, config: &impl Config) -> Result<()> {
-        self.get(path).await?;
-        self.put(path, config).await.map(drop)
+        let mut patch = config.to_json()?;
+        let current = self.get(path).await?;
+        // A value that is in effect may be a policy's, and must not become the resource's own.
+        if let Value::Object(settings) = &mut patch {
+            settings.retain(|name, value| current.get(name) != Some(value));
+        }
+        patch
+            .get_mut("backoff")
+            .into_iter()
+            .for_each(replace_backoff);
+        if let Some(Value::Object(labels)) = patch.get_mut("labels") {
+            for name in current["labels"]
+                .as_object()
+                .into_iter()
+                .flat_map(|it| it.keys())
+            {
+                labels.entry(name).or_insert(Value::Null);
+            }
+        }
+        self.call_async("PATCH", path, &patch).await.map(drop)
     }
 
     /// Fetches up to `limit` items of the list at `path`, page by page.
@@ -352,6 +382,18 @@ impl Client {
 
 trait Config: PartialEq + Serialize + Sized {
     fn from_json(json: &Value) -> Result<Self>;
+
+    /// Rejects a value that JSON cannot carry, such as NaN. It would arrive as "no limit" or as the
+    /// default.
+    fn to_json(&self) -> Result<Value> {
+        let is_faithful = |json: &Value| Self::from_json(json).is_ok_and(|sent| sent == *self);
+        let json = serde_json::to_value(self).ok().filter(is_faithful);
+        json.ok_or_else(|| {
+            Error::invalid(
+                "a rate, factor or jitter is not finite, or the deadLetter queue's name is empty",
+            )
+        })
+    }
 }
 
 impl<T: PartialEq + Serialize + DeserializeOwned> Config for T {
@@ -391,6 +433,15 @@ impl fmt::Debug for Client {
 /// removes the segments `.` and `..`, which are valid names.
 pub(crate) fn escape(name: &str) -> impl fmt::Display {
     utf8_percent_encode(name, NON_ALPHANUMERIC)
+}
+
+/// Has a backoff in a `PATCH` replace the current one, which may be of the other kind.
+pub(crate) fn replace_backoff(backoff: &mut Value) {
+    if let Value::Object(fields) = backoff {
+        for name in ["initialMs", "factor", "maxMs", "jitter", "stepsMs"] {
+            fields.entry(name).or_insert(Value::Null);
+        }
+    }
 }
 
 fn path(kind: &str, name: &str) -> String {

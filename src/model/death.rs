@@ -6,7 +6,9 @@ use super::time::WallTime;
 /// The most entries in a history. Beyond that, the least recent is dropped.
 const MAX_DEATHS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "camelCase")]
 pub enum DeathCause {
     /// By a permanent nack.
     Rejected,

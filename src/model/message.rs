@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::death::Deaths;
 use super::header::{Header, HeaderValue};
+use super::ids::MessageId;
 use super::time::{WallTime, to_ms};
 
 /// A message to publish.
@@ -51,6 +52,16 @@ pub(crate) struct Options {
     pub via: Option<Via>,
     pub deaths: Deaths,
     pub envelope: SmallVec<[u8; 16]>,
+    pub imported: Option<Box<Imported>>,
+}
+
+/// What an imported message keeps from the queue that it was exported from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Imported {
+    /// Its first id, and when it was first published.
+    pub origin: Option<(MessageId, WallTime)>,
+    /// An encoded [`DeadLetter`](super::stored::DeadLetter).
+    pub dead_letter: Option<Vec<u8>>,
 }
 
 /// The exchange that a message was published to. Only the broker sets it.

@@ -26,14 +26,22 @@ pub mod message;
 pub mod outcome;
 pub mod packed;
 pub mod page;
+#[cfg(feature = "engine")]
+pub mod policy;
 #[cfg(all(test, feature = "engine"))]
 pub mod property;
+#[cfg(feature = "engine")]
+pub mod rate;
 pub mod receipt;
 pub mod rights;
 pub mod routing;
 pub mod schema;
 pub mod selection;
 pub mod stats;
+#[cfg(feature = "engine")]
+pub mod status;
 pub mod stored;
+#[cfg(feature = "engine")]
+pub mod task;
 pub mod time;
 pub mod transaction;

@@ -209,6 +209,12 @@ impl<'a> Attributes<'a> {
             .unwrap_or(wall_time)
     }
 
+    /// The key that makes the message a duplicate of another. One that was moved or imported has
+    /// passed that test where it was first published.
+    pub fn active_dedupe_key(&self) -> Option<&'a [u8]> {
+        self.dedupe_key.filter(|_| self.origin.is_none())
+    }
+
     /// Whether the message may be delivered sooner or later than its offset says.
     pub fn needs_index(&self) -> bool {
         self.priority.is_some() || self.tenant.is_some() || self.delay_ms.is_some()
@@ -543,6 +549,8 @@ fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Re
         routing_key: options.via.as_ref().map(|via| &*via.routing_key),
         deaths: (!deaths.is_empty()).then_some(&deaths),
         envelope: (!options.envelope.is_empty()).then_some(&options.envelope),
+        origin: options.imported.as_ref().and_then(|it| it.origin),
+        dead_letter: (options.imported.as_ref()).and_then(|it| it.dead_letter.as_deref()),
         ..Attributes::default()
     };
     attributes.check().map(|()| attributes.encode())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::codec::{Codec, Reader, codec_struct};
 use super::error::{Error, Result};
-use super::ids::{Epoch, GroupId, Offset};
+use super::ids::{ConnectionId, Epoch, GroupId, Offset};
 use super::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_REASON_BYTES};
 use super::time::to_ms;
 
@@ -136,6 +136,9 @@ pub enum Verdict {
     AckInTime,
     Nack(Box<Nack>),
     Release,
+    ReleaseAfter {
+        delay_ms: u64,
+    },
     /// A release of a message that reached no consumer, so its next delivery is no redelivery.
     GiveBack,
     Extend {
@@ -152,6 +155,7 @@ impl Verdict {
     pub fn check(&self) -> Result<()> {
         match self {
             Self::Nack(nack) => limits::check_delay("delayMs", nack.delay_ms.unwrap_or(0)),
+            Self::ReleaseAfter { delay_ms } => limits::check_delay("delayMs", *delay_ms),
             Self::Extend { lease_ms } => limits::check_lease(*lease_ms),
             Self::Ack | Self::AckInTime | Self::Release | Self::GiveBack => Ok(()),
         }
@@ -173,6 +177,8 @@ pub struct LeaseOptions {
     pub(crate) requeues_at_back: bool,
     /// No more is added once there is this much.
     pub(crate) enough_bytes: usize,
+    /// The connection that asks, for operators to see.
+    pub(crate) holder: Option<ConnectionId>,
 }
 
 impl LeaseOptions {
@@ -186,6 +192,7 @@ impl LeaseOptions {
             is_endless: false,
             requeues_at_back: false,
             enough_bytes: MAX_BATCH_BYTES / 2,
+            holder: None,
         }
     }
 

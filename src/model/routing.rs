@@ -21,16 +21,18 @@ pub fn partition_for(
         None if partitions == 1 => return Ok(0),
         None => {}
     }
-    let by_key = message
-        .key
-        .as_deref()
-        .or(options.and_then(|options| options.dedupe_key.as_deref()))
-        .map(murmur2);
-    let hash = by_key.or_else(|| Some(murmur2(&options?.sequence?.producer.to_le_bytes())));
-    Ok(hash.map_or_else(
-        || next_partition.fetch_add(1, Ordering::Relaxed),
-        |hash| hash & 0x7fff_ffff,
-    ) % partitions)
+    let dedupe_key = options.and_then(|options| options.dedupe_key.as_deref());
+    let sequence = options.and_then(|options| options.sequence);
+    Ok(match (message.key.as_deref().or(dedupe_key), sequence) {
+        (Some(key), _) => partition_of_key(key, partitions),
+        (None, Some(sequence)) => partition_of_key(&sequence.producer.to_le_bytes(), partitions),
+        (None, None) => next_partition.fetch_add(1, Ordering::Relaxed) % partitions,
+    })
+}
+
+#[inline]
+pub fn partition_of_key(key: &[u8], partitions: u32) -> u32 {
+    (murmur2(key) & 0x7fff_ffff) % partitions
 }
 
 pub fn no_such_partition(partition: u32, partitions: u32) -> Error {

@@ -11,6 +11,7 @@ pub struct Selection {
     pub(crate) ids: Option<HashSet<MessageId>>,
     pub(crate) max_messages: Option<u64>,
     pub(crate) rate_per_sec: Option<f64>,
+    pub(crate) queue: Option<String>,
 }
 
 impl Selection {
@@ -30,6 +31,13 @@ impl Selection {
     /// No more than this many, oldest first.
     pub fn max_messages(mut self, count: u64) -> Self {
         self.max_messages = Some(count);
+        self
+    }
+
+    /// Takes them from this queue. That is needed only if a dead-letter exchange has led them to
+    /// several, or the group's dead-letter queue has been changed.
+    pub fn in_queue(mut self, name: impl Into<String>) -> Self {
+        self.queue = Some(name.into());
         self
     }
 

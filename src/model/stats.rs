@@ -23,8 +23,12 @@ pub struct GroupStats {
     pub lag: u64,
     /// How long the oldest visible message has been due, or 0 if there is none.
     pub oldest_visible_age_ms: u64,
-    /// Messages now in the group's dead-letter queue, or on their way there.
+    /// The group's own messages that are now in its dead-letter queue, or on their way there.
     pub dead_letters: u64,
+    /// The consumers that receive from it: subscriptions, connections that poll, and the library's
+    /// `Consumer` handles.
+    #[serde(default)]
+    pub consumers: u64,
     /// Counts messages acked.
     pub acked: u64,
     /// Counts failed attempts that were given another.

@@ -68,6 +68,22 @@ impl StoredMessage {
         self.attributes().origin.unwrap_or((here, self.wall_time))
     }
 
+    /// The delay and the time to live that a copy stored `now` needs, to come due and expire when this
+    /// does.
+    #[cfg(feature = "engine")]
+    pub(crate) fn remaining_delay_and_ttl(&self, now: WallTime) -> (Option<u64>, Option<u64>) {
+        let attributes = self.attributes();
+        let due_ms = (self.wall_time.as_ms()).saturating_add(attributes.delay_ms.unwrap_or(0));
+        let delay_ms = due_ms
+            .saturating_sub(now.as_ms())
+            .min(attributes.delay_ms.unwrap_or(0));
+        let overdue_ms = now.as_ms().saturating_sub(due_ms);
+        let ttl_ms = attributes
+            .ttl_ms
+            .map(|it| it.saturating_sub(overdue_ms).max(1));
+        (Some(delay_ms).filter(|it| *it > 0), ttl_ms)
+    }
+
     /// The id that the publish returned.
     pub fn id(&self) -> MessageId {
         self.origin().0

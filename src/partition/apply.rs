@@ -41,6 +41,8 @@ impl Partition {
             | Record::Lease { .. }
             | Record::Extend { .. }
             | Record::Requeue { .. }
+            | Record::NoteFailure { .. }
+            | Record::MakeDue { .. }
             | Record::Settle { .. }
             | Record::Move { .. }
             | Record::Evict { .. }
@@ -96,11 +98,11 @@ impl Partition {
             self.extras.arrivals.add(id);
         }
         if block.has_any(HAS_ATTRIBUTES) {
-            self.index_attributes(block, moved.is_some());
+            self.index_attributes(block);
         }
     }
 
-    fn index_attributes(&mut self, block: &Block, is_moved: bool) {
+    fn index_attributes(&mut self, block: &Block) {
         let stored_at = block.stored_at;
         for (offset, packed) in block.iter() {
             let attributes = packed.attributes().unwrap_or_default();
@@ -108,10 +110,14 @@ impl Partition {
             let message = OffsetAndSize { offset, size };
             self.log
                 .index_message(block, message, &attributes, &self.settings);
+            if attributes.origin.is_some() || attributes.dead_letter.is_some() {
+                let moved = &mut self.extras.moved;
+                moved.add(offset, &attributes, self.log.retained());
+            }
             if attributes.ttl_ms.is_some() {
                 self.expiry.watch(offset, attributes.expiry(stored_at));
             }
-            if let Some(key) = attributes.dedupe_key.filter(|_| !is_moved) {
+            if let Some(key) = attributes.active_dedupe_key() {
                 self.extras.duplicates.remember_key(key, offset, stored_at);
             }
             if let Some(sequence) = attributes.sequence {

@@ -1,7 +1,7 @@
 //! A lane is one pair of priority and tenant. A *plain* message has neither.
 //!
 //! Lanes are stored in checkpoints, so a tenant's hash is the same at every start. A collision only
-//! makes two tenants share their turns.
+//! makes two tenants share their turns and their limits.
 
 use std::cmp::Reverse;
 
@@ -16,6 +16,9 @@ const TENANT_MASK: u64 = (1 << TENANT_BITS) - 1;
 /// A priority and a tenant's hash, packed so that higher priorities sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TenantHash(u64);
 
 impl Lane {
     /// Priority 0 and no tenant.
@@ -42,6 +45,12 @@ impl Lane {
 
     pub fn priority(self) -> Reverse<u8> {
         Reverse(u8::MAX - (self.0 >> TENANT_BITS) as u8)
+    }
+
+    #[inline]
+    pub fn tenant(self) -> Option<TenantHash> {
+        let hash = self.0 & TENANT_MASK;
+        (hash != 0).then_some(TenantHash(hash))
     }
 
     pub fn next(self) -> Self {

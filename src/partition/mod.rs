@@ -15,6 +15,7 @@
 //! | [`Expiry`] | the search for expired messages |
 //! | [`DuplicateFilter`] | dedupe keys and producers' sequence numbers |
 //! | [`MoveArrivals`] | the last dead-letter move that came from each source |
+//! | [`MovedIndex`] | which messages came from other queues |
 //! | [`Positions`] | Kafka's committed offsets |
 //! | [`PreparedWrites`] | the transactions that it takes part in |
 //! | [`TransactionRecords`] | the transactions that it coordinates |
@@ -47,7 +48,8 @@ mod tests;
 mod transaction;
 mod turn;
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -59,10 +61,12 @@ pub use self::collections::offset_set::OffsetSet;
 pub use self::eviction::overflow::Excess;
 pub use self::group::lease::Offer;
 pub use self::group::moves::Move;
-pub use self::group::settle::Settlement;
+pub use self::group::settle::{Intervention, Settlement};
 pub use self::group::stats::Page;
+pub use self::group::status::FoundStatus;
 pub use self::log::block::Block;
 pub use self::log::dedupe::DedupeChunk;
+pub use self::log::moved::MovedOffsets;
 pub use self::log::positions::StoredPosition;
 pub use self::log::read::{FetchResult, PackedRange};
 pub use self::log::time_index::{Search, TimeIndex};
@@ -86,10 +90,11 @@ use self::group::moves::{MoveArrivals, MoveSender};
 use self::group::schedule::Schedule;
 use self::group::settle::{self, Settler};
 use self::group::state::GroupState;
-use self::group::stats;
+use self::group::{stats, status};
 use self::log::delay_index::DelayIndex;
 use self::log::duplicates::{DuplicateFilter, Repeats};
 use self::log::messages::MessageLog;
+use self::log::moved::MovedIndex;
 use self::log::positions::Positions;
 use self::log::read;
 use self::log::resident::ResidentBlocks;
@@ -101,7 +106,7 @@ use self::transaction::records::TransactionRecords;
 use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
 use crate::model::error::Result;
-use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
+use crate::model::ids::{ConnectionId, Epoch, GroupId, Offset, PartitionId};
 use crate::model::message::{EpochSequence, Numbering, Sequence};
 use crate::model::outcome::Appended;
 use crate::model::packed::{KEYED, Packed};
@@ -153,6 +158,7 @@ pub struct Partition {
 struct Extras {
     duplicates: DuplicateFilter,
     arrivals: MoveArrivals,
+    moved: MovedIndex,
     hot_keys: HotKeys,
     positions: Positions,
     prepared_writes: PreparedWrites,
@@ -163,6 +169,7 @@ impl Blank for Extras {
     const BLANK: &'static Self = &Self {
         duplicates: DuplicateFilter::EMPTY,
         arrivals: MoveArrivals::EMPTY,
+        moved: MovedIndex::EMPTY,
         hot_keys: HotKeys::EMPTY,
         positions: Positions::EMPTY,
         prepared_writes: PreparedWrites::EMPTY,
@@ -654,16 +661,63 @@ impl Partition {
         }
     }
 
+    // One message, for an operator.
+
+    /// See [`status::status_of`].
+    pub fn status_of(
+        &mut self,
+        group: GroupId,
+        message: &StoredMessage,
+        now: Time,
+    ) -> Option<FoundStatus> {
+        status::status_of(self.groups.refreshed(group), message, &self.settings, now)
+    }
+
+    /// How many of a group's messages each connection has leased.
+    pub fn count_leases(&mut self, group: GroupId) -> BTreeMap<ConnectionId, u64> {
+        status::count_leases(self.groups.refreshed(group))
+    }
+
+    /// See [`Settler::cancel`].
+    pub fn cancel(&mut self, group: GroupId, message: &StoredMessage, now: Time) -> Intervention {
+        let at = self.groups.index_of(group);
+        Settler::new(self.context(), at, now).cancel(message)
+    }
+
+    /// See [`Settler::make_due`].
+    pub fn make_due(&mut self, group: GroupId, message: &StoredMessage, now: Time) -> Intervention {
+        let at = self.groups.index_of(group);
+        Settler::new(self.context(), at, now).make_due(message)
+    }
+
     // Dead-letter moves. `group::moves` explains the protocol.
 
     pub fn has_moves(&self, group: GroupId) -> bool {
         !self.groups.get(group).ack_state().moves().is_empty()
     }
 
-    /// How many unsettled messages of a group are not being moved.
-    pub fn staying(&mut self, group: GroupId) -> u64 {
+    /// How many of a group's unsettled messages are each other group's dead letters, or only those
+    /// of `source`. Those that are being replayed are left out.
+    pub fn count_dead_letters(
+        &mut self,
+        group: GroupId,
+        source: Option<GroupId>,
+    ) -> BTreeMap<GroupId, u64> {
         let ack_state = self.groups.refreshed(group).ack_state();
-        ack_state.open().len() - ack_state.moves().len() as u64
+        let mut staying = Cow::Borrowed(ack_state.open());
+        for pending in ack_state.moves().values() {
+            staying.to_mut().remove(pending.offset);
+        }
+        let senders = self.extras.arrivals.sources();
+        self.extras
+            .moved
+            .count_dead_letters(&staying, source, senders)
+    }
+
+    /// A group's first unsettled message from `from` on that may have come from another queue.
+    pub fn next_moved(&mut self, group: GroupId, from: Offset) -> Option<Offset> {
+        let open = self.groups.refreshed(group).ack_state().open();
+        self.extras.moved.next_from(from, open)
     }
 
     /// The sequence of a group's newest pending move. If it has none, this is below every sequence.
@@ -683,9 +737,15 @@ impl Partition {
         MoveSender::new(self.context(), group).pending()
     }
 
-    /// Settles moves that their target has synced.
-    pub fn finish_moves(&mut self, group: GroupId, sequences: &[MoveSequence], now: Time) {
-        MoveSender::new(self.context(), group).finish(sequences, now);
+    /// See [`MoveSender::finish`].
+    pub fn finish_moves(
+        &mut self,
+        group: GroupId,
+        sequences: &[MoveSequence],
+        are_unrouted: bool,
+        now: Time,
+    ) {
+        MoveSender::new(self.context(), group).finish(sequences, are_unrouted, now);
     }
 
     /// Keeps messages whose target no longer exists. Offers must have been recalled.
@@ -693,15 +753,16 @@ impl Partition {
         MoveSender::new(self.context(), group).cancel(sequences, now);
     }
 
-    /// Starts to move dead letters back to their source. Returns how many, since it skips those
-    /// that are leased or already gone.
-    pub fn replay_dead_letters(
+    /// Starts to replay or transfer messages. Returns how many, since it skips those that are leased
+    /// or already gone.
+    pub fn begin_moves(
         &mut self,
         group: GroupId,
-        letters: &[StoredMessage],
+        messages: &[StoredMessage],
+        cause: &MoveCause,
         now: Time,
     ) -> Result<u64, Stall> {
-        MoveSender::new(self.context(), group).replay(letters, now)
+        MoveSender::new(self.context(), group).begin(messages, cause, now)
     }
 
     /// Drops messages of a group. Returns how many, since it skips those that are leased or already
@@ -1015,6 +1076,11 @@ impl Partition {
         stats::counts(self.groups.refreshed(group), &self.log)
     }
 
+    /// How many messages a group has lost since about the start of the broker.
+    pub fn lost(&mut self, group: GroupId) -> u64 {
+        self.groups.refreshed(group).ack_state().counters().lost
+    }
+
     pub fn group_stats(&mut self, group: GroupId, now: Time) -> Result<GroupStats, Stall> {
         Ok(GroupStats {
             oldest_visible_age_ms: self.oldest_visible_age_ms(group, now)?,
@@ -1081,6 +1147,7 @@ impl Partition {
     pub fn memory_bytes(&self) -> usize {
         let extras = self.extras.get().map_or(0, |extras| {
             extras.duplicates.memory_bytes()
+                + extras.moved.memory_bytes()
                 + extras.positions.memory_bytes()
                 + extras.prepared_writes.usage().memory
                 + extras.transactions.memory_bytes()
@@ -1098,6 +1165,9 @@ impl Partition {
         self.groups.shrink();
         self.log.shrink();
         self.expiry.shrink();
+        if !self.extras.moved.is_empty() && self.log.retained().is_empty() {
+            self.extras.moved.prune(self.log.retained());
+        }
         self.recorder.shrink();
     }
 

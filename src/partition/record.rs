@@ -14,7 +14,7 @@ use super::transaction::prepared_writes::{Placement, PreparedWrite, TransactionA
 use super::transaction::records::{TransactionKeyRef, TransactionRecord};
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::config::Retention;
-use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
+use crate::model::ids::{ConnectionId, Epoch, GroupId, Offset, PartitionId};
 use crate::model::message::Sequence;
 use crate::model::receipt::Token;
 use crate::model::stored::StoredMessage;
@@ -144,6 +144,17 @@ pub enum Record {
     },
     /// A new primary has taken over. It has the effect that a start has on a lone broker.
     Resume,
+    /// Why a message's attempt has failed. A `Requeue` follows.
+    NoteFailure {
+        group: GroupId,
+        offset: Offset,
+        reason: String,
+    },
+    /// A message that has never been delivered is due for this group, in spite of its delay.
+    MakeDue {
+        group: GroupId,
+        message: OffsetAndSize,
+    },
 }
 
 impl Record {
@@ -185,6 +196,8 @@ pub struct Grant {
     pub schedule_position: Option<SchedulePosition>,
     /// Not stored either, because it only affects that schedule.
     pub requeues_at_back: bool,
+    /// Nor is this, since no connection outlives the broker.
+    pub holder: Option<ConnectionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -221,6 +234,18 @@ pub enum MoveCause {
     Expired,
     Overflow,
     Replay,
+    /// An operator moves it to `topic`. The count of partitions is fixed here, so that a move which
+    /// is sent again goes to the same one.
+    Transfer {
+        topic: String,
+        partitions: u32,
+    },
+}
+
+impl MoveCause {
+    pub fn makes_dead_letter(&self) -> bool {
+        !matches!(self, Self::Replay | Self::Transfer { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -273,6 +298,8 @@ codec_enum!(Record {
     22 => SetPosition { group, position },
     23 => ConvertGroup { group },
     24 => Resume,
+    25 => NoteFailure { group, offset, reason },
+    26 => MakeDue { group, message },
 });
 codec_enum!(Retention { 0 => Acked, 1 => Limits });
 codec_enum!(RequeueReason { 0 => Retry, 1 => Refund, 2 => Reschedule });
@@ -290,6 +317,7 @@ codec_enum!(MoveCause {
     2 => Replay,
     3 => Rejected { reason },
     4 => Overflow,
+    5 => Transfer { topic, partitions },
 });
 codec_enum!(Eviction { 0 => Expired, 1 => Overflow });
 
@@ -309,6 +337,7 @@ impl Codec for Grant {
             follows: input.get()?,
             schedule_position: None,
             requeues_at_back: false,
+            holder: None,
         })
     }
 }

@@ -19,7 +19,7 @@ use super::log::positions::{CommittedOffset, StoredPosition};
 use super::record::{Entry, OffsetAndSize, Record};
 use super::transaction::prepared_writes::PreparedWrite;
 use super::transaction::records::TransactionRecord;
-use super::{GroupSpec, Partition, Room, TimeIndex, Turn};
+use super::{GroupSpec, MovedOffsets, Partition, Room, TimeIndex, Turn};
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
@@ -46,6 +46,8 @@ pub struct Snapshot {
     /// `None` if there has never been a message.
     pub removed_until: Option<Offset>,
     pub positions: Option<SavedPositions>,
+    /// `None` if no message has ever been moved here.
+    pub moved: Option<MovedOffsets>,
     /// The retained messages that no segment holds yet.
     pub tail: Vec<Rc<Block>>,
     pub dedupe: Vec<DedupeChunk>,
@@ -98,12 +100,19 @@ impl Partition {
             extents: (self.log.save_extents(self.settings.aging())).map(Bytes::from),
             removed_until: (end > Offset::ZERO).then(|| self.log.removed_until()),
             positions: self.save_positions(),
+            moved: self.save_moved(),
             tail: self.log.blocks().unstored(retained),
             dedupe: self.extras.duplicates.key_chunks(),
             prepared_writes: self.extras.prepared_writes.all().cloned().collect(),
             transactions: self.extras.transactions.all().cloned().collect(),
             end,
         }
+    }
+
+    fn save_moved(&self) -> Option<MovedOffsets> {
+        let saved = self.extras.moved.save(self.log.retained());
+        let has_arrivals = self.extras.arrivals.sources().next().is_some();
+        (has_arrivals || !saved.is_empty()).then_some(saved)
     }
 
     fn save_positions(&self) -> Option<SavedPositions> {
@@ -131,6 +140,10 @@ impl Partition {
         if has_optional_part {
             self.extras.duplicates.restore_sequences(input.get()?);
             self.extras.arrivals = input.get()?;
+            // This stands only in format 1, which has no index to restore next.
+            if self.extras.arrivals.sources().next().is_some() {
+                self.extras.moved.set_unindexed_until(self.log.end());
+            }
             self.expiry.restore(&mut input)?;
             // Only format 1 has positions here.
             if !input.is_empty() {
@@ -168,6 +181,10 @@ impl Partition {
             self.extras.positions.set(group, Some(position));
         }
         self.groups.restore_backlogs(saved.backlogs);
+    }
+
+    pub fn restore_moved(&mut self, saved: MovedOffsets) {
+        self.extras.moved.restore(saved);
     }
 
     pub fn restore_block(&mut self, block: Rc<Block>) -> Decoded<()> {

@@ -167,6 +167,16 @@ impl Router {
     }
 
     #[cfg(feature = "server")]
+    /// The namespaces that have an exchange.
+    #[cfg(feature = "server")]
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
+        let in_use = self
+            .namespaces
+            .iter()
+            .filter(|(_, it)| !it.exchanges.is_empty());
+        in_use.map(|(namespace, _)| namespace)
+    }
+
     pub fn exchange_count(&self, namespace: &str) -> usize {
         self.namespaces
             .get(namespace)

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
@@ -274,6 +274,25 @@ fn count(total: &mut u64, bytes: usize) -> usize {
 impl Peer {
     pub fn received_bytes(&self) -> u64 {
         self.0.borrow().received_bytes
+    }
+
+    pub fn sent_bytes(&self) -> u64 {
+        self.0.borrow().sent_bytes
+    }
+
+    /// Ends the connection in both directions, whatever its tasks are waiting for.
+    pub fn shut_down(&self) {
+        let socket = &self.0.borrow().socket;
+        SockRef::from(socket).shutdown(Shutdown::Both).ok();
+    }
+
+    /// The client's own certificate in DER, if TLS has verified one.
+    pub fn certificate(&self) -> Option<Vec<u8>> {
+        let Transport { origin, tls, .. } = &*self.0.borrow();
+        match origin {
+            Some(origin) => origin.certificate.clone(),
+            None => Some(tls.as_ref()?.peer_certificates()?.first()?.to_vec()),
+        }
     }
 
     /// How much of what was written has reached it. The bytes written are no measure of that, since

@@ -21,11 +21,13 @@ pub struct Transport {
 }
 
 /// A client's connection to another node, which relays it to this one.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Origin {
     /// That node's address, and the client's. A Unix socket has none.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
     pub has_tls: bool,
+    /// The one that the other node has verified.
+    pub certificate: Option<Vec<u8>>,
 }
 
 /// Shows a socket to rustls as one that would block.

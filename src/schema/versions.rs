@@ -182,7 +182,7 @@ impl Version {
 
     /// Ignores line endings and blank lines, which differ between checkouts of one file and would
     /// otherwise create new versions.
-    fn is_equivalent_to(&self, other: &Schema) -> bool {
+    pub fn is_equivalent_to(&self, other: &Schema) -> bool {
         fn lines(text: &str) -> impl Iterator<Item = &str> {
             text.trim_start_matches('\u{feff}')
                 .split(['\r', '\n'])

@@ -6,10 +6,12 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use rustix::process::{Resource, getrlimit};
 
+use super::admin::definitions::Definitions;
 #[cfg(feature = "cluster")]
 use super::cluster::NodeServer;
 use super::connection_policy::{ConnectionPolicy, Counts};
-use super::{Listener, Part, Server, Users, kafka, sqs};
+use super::{FrontEnd, Listener, Part, Server, Users, kafka, sqs};
+use crate::blocking::block_on;
 use crate::broker::Broker;
 #[cfg(feature = "cluster")]
 use crate::cluster::Node;
@@ -35,6 +37,7 @@ pub struct ServerBuilder {
     idle_timeout: Duration,
     amqp_delayed_bytes: u64,
     kafka: kafka::Settings,
+    definitions: Option<Arc<Definitions>>,
 }
 
 impl Default for ServerBuilder {
@@ -49,6 +52,7 @@ impl Default for ServerBuilder {
             idle_timeout: Duration::from_secs(120),
             amqp_delayed_bytes: DEFAULT_AMQP_DELAYED_BYTES,
             kafka: kafka::Settings::default(),
+            definitions: None,
         }
     }
 }
@@ -139,6 +143,13 @@ impl ServerBuilder {
         self
     }
 
+    /// Applies these before any client is served. A cluster's node does so whenever it becomes the
+    /// primary.
+    pub(crate) fn definitions(mut self, definitions: Definitions) -> Self {
+        self.definitions = Some(Arc::new(definitions));
+        self
+    }
+
     /// Checks the settings, and starts nothing.
     pub(crate) fn check(&self, listeners: &[Listener]) -> Result<()> {
         self.kafka.check()?;
@@ -182,7 +193,14 @@ impl ServerBuilder {
     /// Serves `broker` on `listeners`. With no users they must all be on loopback, unless it is
     /// [`insecure`](Self::insecure).
     pub fn start(self, broker: &Broker, listeners: Vec<Listener>) -> Result<Server> {
+        let definitions = self.definitions.clone();
         let connection_policy = self.into_policy(broker, &listeners)?;
+        if listeners.iter().any(|it| it.front_end() == FrontEnd::Amqp) {
+            block_on(super::delete_transient(broker));
+        }
+        if let Some(definitions) = definitions {
+            block_on(definitions.apply(broker))?;
+        }
         Server::run(broker, listeners, connection_policy, Part::Lone)
     }
 
@@ -194,12 +212,11 @@ impl ServerBuilder {
         listeners: Vec<Listener>,
         node: Arc<Node>,
     ) -> Result<Server> {
+        let definitions = self.definitions.clone();
         let connection_policy = self.into_policy(broker, &listeners)?;
-        let part = Part::Node(Arc::new(NodeServer::new(
-            node,
-            &listeners,
-            &connection_policy,
-        )));
+        let mut server = NodeServer::new(node, &listeners, &connection_policy);
+        server.definitions = definitions;
+        let part = Part::Node(Arc::new(server));
         Server::run(broker, listeners, connection_policy, part)
     }
 
@@ -228,6 +245,7 @@ impl ServerBuilder {
             amqp_delayed_bytes: self.amqp_delayed_bytes,
             kafka: self.kafka,
             counts: Counts::default(),
+            failure_log: Default::default(),
         };
         sqs::Protection::of(&connection_policy).warn_of_stored_claims(broker);
         Ok(connection_policy.into())

@@ -11,6 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::kafka;
+use super::login::FailureLog;
 use super::memory::ShardPools;
 use super::users::{User, Users};
 use crate::broker::Broker;
@@ -36,6 +37,7 @@ pub struct ConnectionPolicy {
     pub amqp_delayed_bytes: u64,
     pub kafka: kafka::Settings,
     pub counts: Counts,
+    pub failure_log: FailureLog,
 }
 
 #[derive(Default)]
@@ -96,26 +98,6 @@ impl ConnectionPolicy {
         }
         self.counts.refused_connections.fetch_add(1, Relaxed);
         (self.counts.refusing.fetch_add(1, Relaxed) < REFUSAL_PERMITS).then_some(permit)
-    }
-
-    /// `credentials` are a secret, with or without its user's name.
-    pub fn admit(&self, credentials: Option<(Option<&str>, &[u8])>) -> Result<Caller> {
-        let users = self.users.load();
-        let Some(users) = &*users else {
-            return Ok(Caller(None));
-        };
-        let refused = |cause| Error::new(ErrorKind::Unauthenticated, cause);
-        let (name, secret) = credentials
-            .ok_or_else(|| refused("this server has users; give a user's name and secret"))?;
-        let user = users.authenticate(name, secret).ok_or_else(|| {
-            self.note_failed_login();
-            refused("the user's name or secret is wrong")
-        })?;
-        Ok(Caller(Some(ShardRef::new(user))))
-    }
-
-    pub fn note_failed_login(&self) {
-        self.counts.failed_logins.fetch_add(1, Relaxed);
     }
 
     pub fn replace_users(&self, users: &Users) -> Result<()> {

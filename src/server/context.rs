@@ -18,7 +18,7 @@ use super::cluster::NodeServer;
 use super::connection_policy::ConnectionPolicy;
 use super::listener::Listeners;
 use super::memory::{Pools, ShardPools};
-use super::supervisor::{self, Registry, Supervisor};
+use super::supervisor::{self, Identity, Registry, Supervisor};
 use super::{amqp, kafka, sqs};
 use crate::broker::Broker;
 use crate::runtime::net::Stream;
@@ -165,11 +165,12 @@ impl ShardContext {
         self: &Rc<Self>,
         shard: usize,
         stream: Stream,
+        identity: Identity,
         own_bytes: usize,
         serve: impl FnOnce(Rc<Supervisor>, Stream) -> Task + Send + 'static,
     ) {
         let start = move |context: &Rc<Self>, stream: Stream| {
-            let supervisor = Supervisor::new(context, stream.peer(), own_bytes);
+            let supervisor = Supervisor::new(context, stream.peer(), identity, own_bytes);
             supervisor.spawn(serve(supervisor.clone(), stream));
         };
         // With no descriptor to spare it stays, which only costs it speed.

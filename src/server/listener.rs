@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::cluster::serve_or_relay;
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
-use super::supervisor::Supervisor;
+use super::supervisor::{Identity, Supervisor};
 use super::tls::Tls;
 use super::{amqp, http, kafka, native, sqs};
 use crate::model::cluster::ClusterId;
@@ -97,15 +97,21 @@ impl FrontEnd {
 }
 
 /// The name of its setting.
-impl fmt::Display for FrontEnd {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl FrontEnd {
+    pub(super) fn name(self) -> &'static str {
+        match self {
             Self::Http => "http",
             Self::Native => "native",
             Self::Sqs => "sqs",
             Self::Amqp => "amqp",
             Self::Kafka => "kafka",
-        })
+        }
+    }
+}
+
+impl fmt::Display for FrontEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -298,6 +304,8 @@ fn hand_over(context: &Rc<ShardContext>, shard: usize, protocol: Protocol, strea
         return;
     };
     let own_bytes = permit.own_bytes();
+    let now = context.broker.shared().now();
+    let identity = Identity::new(protocol.front_end, stream.peer().address(), now);
     let serve = move |supervisor: Rc<Supervisor>, stream| match protocol.tls {
         None => protocol.front_end.serve(supervisor, stream, permit),
         Some(tls) => Box::pin(async move {
@@ -306,7 +314,7 @@ fn hand_over(context: &Rc<ShardContext>, shard: usize, protocol: Protocol, strea
             }
         }),
     };
-    context.move_connection(shard, stream, own_bytes, serve);
+    context.move_connection(shard, stream, identity, own_bytes, serve);
 }
 
 /// Returns whether the handshake succeeded in time.

@@ -30,6 +30,7 @@ mod http;
 pub(crate) mod kafka;
 mod labels;
 mod listener;
+mod login;
 mod memory;
 mod metrics;
 mod native;
@@ -62,13 +63,14 @@ pub use users::Users;
 #[cfg(feature = "cli")]
 pub(crate) use users::digest_of;
 
+pub(crate) use self::admin::definitions::Definitions;
 #[cfg(feature = "cli")]
-pub(crate) use self::admin::MessageOut;
+pub(crate) use self::admin::{ExportedMessage, MessageOut};
 use self::connection_policy::ConnectionPolicy;
 use self::context::{ServerState, ShardContext};
 use self::listener::Listeners;
 use self::memory::Pools;
-use crate::blocking::block_on;
+
 use crate::blocking::yield_to_ready_tasks;
 use crate::broker::Broker;
 use crate::model::error::Result;
@@ -135,9 +137,6 @@ impl Server {
             #[cfg(feature = "cluster")]
             Part::Node(cluster) => Some(cluster.node.cluster_id()),
         };
-        if has_amqp && cluster_id.is_none() {
-            block_on(delete_transient(broker));
-        }
         let (keep_running, stop) = flume::bounded(0);
         let (alive, contexts) = flume::bounded(0);
         let shared = broker.shared();
@@ -243,6 +242,12 @@ fn start_upkeep(context: &Rc<ShardContext>, has_amqp: bool, has_kafka: bool) {
 async fn run_on_node(context: Rc<ShardContext>, cluster: Arc<cluster::NodeServer>) {
     let prepare = async {
         delete_transient(&context.broker).await;
+        // A primary that refused to serve would leave the cluster without one.
+        if let Some(definitions) = &cluster.definitions
+            && let Err(error) = definitions.apply(&context.broker).await
+        {
+            tracing::error!(%error, "the definitions could not be applied");
+        }
         start_upkeep(&context, true, true);
     };
     context.until_stopped(cluster.run(&context, prepare)).await;

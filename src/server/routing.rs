@@ -31,6 +31,7 @@ pub async fn publish(
 ) -> Result<Vec<Result<Vec<Routed>>>> {
     let context = &*supervisor.context;
     let mut charge = supervisor.account.charge(Pool::Work);
+    supervisor.activity.count_published(messages.len());
     let is_batch = messages.len() > 1;
     let mut routes = Vec::with_capacity(messages.len());
     for (index, (routing_key, message)) in messages.into_iter().enumerate() {

@@ -3,7 +3,11 @@
 /// Names are short. Anything longer is not a typo, and is not worth comparing.
 const LONGEST_TYPO_BYTES: usize = 512;
 
-/// The first of the candidates that are most like `typed`. Case, `_` and `-` count for nothing.
+/// A guess that is less alike than this would mislead.
+const MIN_LIKENESS: f64 = 0.6;
+
+/// The first of the candidates that are most like `typed`, if any is near enough to have been meant.
+/// Case, `_` and `-` count for nothing.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| name.replace(['_', '-'], "").to_lowercase();
     let typed = plain(&typed[..typed.floor_char_boundary(LONGEST_TYPO_BYTES)]);
@@ -23,6 +27,7 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .map(|candidate| (likeness(candidate), candidate));
     scored
         .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .filter(|(likeness, _)| *likeness >= MIN_LIKENESS)
         .map(|(_, candidate)| candidate)
 }
 
@@ -33,7 +38,11 @@ pub fn unknown(what: &str, typed: &str, known: &[&str]) -> String {
             "unknown {what} \"{typed:.80}\"; did you mean {guess:?}? Known: {}",
             known.join(", ")
         ),
-        None => format!("unknown {what} \"{typed:.80}\"; none is taken here"),
+        None if known.is_empty() => format!("unknown {what} \"{typed:.80}\"; none is taken here"),
+        None => format!(
+            "unknown {what} \"{typed:.80}\". Known: {}",
+            known.join(", ")
+        ),
     }
 }
 
@@ -76,6 +85,9 @@ mod tests {
             ("TTL", "ttlMs"),
         ] {
             assert_eq!(nearest(typed, fields), Some(meant));
+        }
+        for unrelated in ["colour", "id", "retryMs", "queue"] {
+            assert_eq!(nearest(unrelated, fields), None);
         }
     }
 }

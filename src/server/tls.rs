@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::server::WebPkiClientVerifier;
 use rustls::{ServerConfig, ServerConnection};
 
 use crate::model::error::{Error, Result};
-use crate::tls::{provider, read_certificates, read_pem, unusable};
+use crate::tls::{provider, read_certificates, read_key, roots, unusable};
 
 /// A certificate chain and its key, for [`Listener::with_tls`](super::Listener::with_tls). Clones
 /// share them.
@@ -17,6 +17,7 @@ use crate::tls::{provider, read_certificates, read_pem, unusable};
 pub struct Tls {
     chain: PathBuf,
     key: PathBuf,
+    client_ca: Option<PathBuf>,
     config: Arc<ArcSwap<ServerConfig>>,
 }
 
@@ -27,15 +28,24 @@ impl Tls {
         let chain = chain.into();
         let key = key.into();
         Ok(Self {
-            config: Arc::new(ArcSwap::from_pointee(read(&chain, &key)?)),
+            config: Arc::new(ArcSwap::from_pointee(read(&chain, &key, None)?)),
+            client_ca: None,
             chain,
             key,
         })
     }
 
+    /// Asks each client for a certificate from one of the CAs in this PEM file. A client that has one
+    /// needs no secret if a user's `certificate` is a name in it, and others log in as before.
+    pub fn with_client_ca(mut self, path: impl Into<PathBuf>) -> Result<Self> {
+        self.client_ca = Some(path.into());
+        self.reload().map(|()| self)
+    }
+
     /// Reads the files again, for new connections to use. After an error the old certificate stays.
     pub fn reload(&self) -> Result<()> {
-        read(&self.chain, &self.key).map(|config| self.config.store(config.into()))
+        read(&self.chain, &self.key, self.client_ca.as_deref())
+            .map(|config| self.config.store(config.into()))
     }
 
     pub(super) fn session(&self) -> Result<ServerConnection, rustls::Error> {
@@ -43,15 +53,22 @@ impl Tls {
     }
 }
 
-fn read(chain: &Path, key: &Path) -> Result<ServerConfig> {
-    let secret: PrivateKeyDer = read_pem(key)?
-        .pop()
-        .ok_or_else(|| unusable(key, "it holds no unencrypted private key"))?;
+fn read(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig> {
+    let secret = read_key(key)?;
+    let verifier = match client_ca {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(path) => {
+            WebPkiClientVerifier::builder_with_provider(roots(Some(path))?.into(), provider())
+                .allow_unauthenticated()
+                .build()
+                .map_err(|error| unusable(path, error))?
+        }
+    };
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let builder = builder
         .expect("ring supports the default versions")
-        .with_no_client_auth();
+        .with_client_cert_verifier(verifier);
     builder.with_single_cert(read_certificates(chain)?, secret).map_err(|error| {
         let chain = chain.display();
         let key = key.display();

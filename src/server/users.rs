@@ -17,18 +17,11 @@ use toml::{Table, Value};
 use super::spelling;
 use crate::model::error::{Error, Result};
 use crate::model::limits;
-use crate::model::rights::Rights;
+use crate::model::rights::{Grant, Rights};
 use crate::text;
 
-const KEYS: [&str; 7] = [
-    "name",
-    "secret",
-    "secret_sha256",
-    "publish",
-    "consume",
-    "admin",
-    "namespaces",
-];
+const GRANT_KEYS: [&str; 5] = ["publish", "consume", "admin", "monitor", "namespaces"];
+const OWN_KEYS: [&str; 5] = ["name", "secret", "secret_sha256", "certificate", "grant"];
 
 type Digest = [u8; 32];
 
@@ -38,11 +31,15 @@ pub struct Users {
     by_name: HashMap<String, Arc<User>>,
     /// `None` for a secret that several users share, since it does not say which is meant.
     by_digest: HashMap<Digest, Option<String>>,
+    /// The user that each name in a client certificate stands for.
+    by_certificate: HashMap<String, String>,
 }
 
 pub struct User {
     pub rights: Arc<Rights>,
-    digest: Digest,
+    /// `None` if it logs in only by certificate.
+    digest: Option<Digest>,
+    pub certificate: Option<String>,
     /// A signature can be checked only with the secret itself.
     pub secret: Option<String>,
     is_revoked: AtomicBool,
@@ -86,8 +83,9 @@ impl Users {
         Self::parse(&text).map_err(|error| unusable(path, error))
     }
 
-    /// Reads the text of one: `[[user]]` tables with `name`, `secret` or `secret_sha256`, and the
-    /// lists of patterns `publish`, `consume`, `admin` and `namespaces`.
+    /// Reads the text of one: `[[user]]` tables with `name`; `secret`, `secret_sha256` or
+    /// `certificate`; and the lists of patterns `publish`, `consume`, `admin`, `monitor` and
+    /// `namespaces`. Each `[[user.grant]]` table has those lists again, for other namespaces.
     pub fn parse(text: &str) -> Result<Self> {
         let mut file: Table = toml::from_str(text).map_err(|error| {
             let line = error
@@ -110,11 +108,19 @@ impl Users {
             let user = User::of(table)
                 .map_err(|error| Error::invalid(format!("user number {number}: {error}")))?;
             let name = user.rights.user.clone();
-            users
-                .by_digest
-                .entry(user.digest)
-                .and_modify(|holder| *holder = None)
-                .or_insert(Some(name.clone()));
+            if let Some(digest) = user.digest {
+                let holder = users.by_digest.entry(digest);
+                holder
+                    .and_modify(|it| *it = None)
+                    .or_insert(Some(name.clone()));
+            }
+            if let Some(certificate) = user.certificate.clone()
+                && let Some(other) = users.by_certificate.insert(certificate, name.clone())
+            {
+                return Err(Error::invalid(format!(
+                    "users {other:?} and {name:?} have the same certificate"
+                )));
+            }
             if users.by_name.insert(name.clone(), user.into()).is_some() {
                 return Err(Error::invalid(format!("user {name:?} is there twice")));
             }
@@ -133,17 +139,21 @@ impl Users {
     /// The same for two files that give the same users, in whatever order and layout.
     #[cfg(feature = "cluster")]
     pub(super) fn digest(&self) -> Digest {
+        use std::collections::BTreeSet;
         let describe = |user: &Arc<User>| {
-            let Rights {
-                user: name,
-                publish,
-                consume,
-                admin,
-                namespaces,
-            } = &*user.rights;
-            let patterns = [publish, consume, admin, namespaces];
-            let patterns = patterns.map(std::collections::BTreeSet::from_iter);
-            serde_json::json!([name, user.digest, user.secret.is_some(), patterns]).to_string()
+            let describe_grant = |it: &Grant| {
+                let lists = [
+                    &it.publish,
+                    &it.consume,
+                    &it.admin,
+                    &it.monitor,
+                    &it.namespaces,
+                ];
+                lists.map(|list| BTreeSet::from_iter(list.clone()))
+            };
+            let grants = BTreeSet::from_iter(user.rights.grants.iter().map(describe_grant));
+            let login = (user.digest, user.secret.is_some(), &user.certificate);
+            serde_json::json!([user.rights.user, login, grants]).to_string()
         };
         let mut users = Vec::from_iter(self.all().map(describe));
         users.sort();
@@ -154,6 +164,10 @@ impl Users {
         self.by_name.get(name)
     }
 
+    pub(super) fn with_certificate(&self, name: &str) -> Option<&Arc<User>> {
+        self.by_name.get(self.by_certificate.get(name)?)
+    }
+
     /// With no name, the secret alone says who it is. Only digests are compared, so no time depends
     /// on a secret.
     pub(super) fn authenticate(&self, name: Option<&str>, secret: &[u8]) -> Option<&Arc<User>> {
@@ -161,14 +175,15 @@ impl Users {
         let name = name.or_else(|| self.by_digest.get(&digest)?.as_deref())?;
         self.by_name
             .get(name)
-            .filter(|user| user.digest.ct_eq(&digest).into())
+            .filter(|user| user.digest.is_some_and(|it| it.ct_eq(&digest).into()))
     }
 
     /// Takes over those of `old`'s users that are unchanged, so that their connections go on.
     pub(super) fn carry_over(&mut self, old: &Self) {
         for (name, user) in &mut self.by_name {
             let is_same = |it: &&Arc<User>| {
-                (&it.rights, it.digest, &it.secret) == (&user.rights, user.digest, &user.secret)
+                (&it.rights, it.digest, &it.secret, &it.certificate)
+                    == (&user.rights, user.digest, &user.secret, &user.certificate)
             };
             if let Some(kept) = old.by_name.get(name).filter(is_same) {
                 *user = kept.clone();
@@ -193,9 +208,7 @@ impl Users {
 
 impl User {
     fn of(table: &Table) -> Result<Self> {
-        if let Some(typed) = table.keys().find(|key| !KEYS.contains(&key.as_str())) {
-            return Err(Error::invalid(spelling::unknown("key", typed, &KEYS)));
-        }
+        check_keys(table, &[OWN_KEYS, GRANT_KEYS].concat())?;
         let text = |key| {
             table
                 .get(key)
@@ -205,15 +218,6 @@ impl User {
                 })
                 .transpose()
         };
-        let patterns = |key| match table.get(key) {
-            None => Ok(None),
-            Some(Value::String(one)) => Ok(Some(vec![one.clone()])),
-            Some(list) => list.clone().try_into().map_err(|_| {
-                Error::invalid(format!(
-                    "{key} must be a list such as [\"jobs\", \"orders.*\"]"
-                ))
-            }),
-        };
         let name = text("name")?.ok_or_else(|| Error::invalid("it has no name"))?;
         limits::check_name("user", name)?;
         if name.contains(':') {
@@ -221,30 +225,31 @@ impl User {
                 "its name has a colon, which HTTP cannot carry",
             ));
         }
+        let certificate = text("certificate")?.map(str::to_owned);
         let (secret, digest) = match (text("secret")?, text("secret_sha256")?) {
             (Some(""), None) => return Err(Error::invalid("its secret is empty")),
-            (Some(secret), None) => (Some(secret.to_owned()), digest_of(secret.as_bytes())),
-            (None, Some(digits)) => (
-                None,
-                hex::FromHex::from_hex(digits.trim())
-                    .map_err(|_| Error::invalid("secret_sha256 must be 64 hexadecimal digits"))?,
-            ),
+            (Some(secret), None) => (Some(secret.to_owned()), Some(digest_of(secret.as_bytes()))),
+            (None, Some(digits)) => {
+                let digest = hex::FromHex::from_hex(digits.trim());
+                let digest = digest
+                    .map_err(|_| Error::invalid("secret_sha256 must be 64 hexadecimal digits"))?;
+                (None, Some(digest))
+            }
+            (None, None) if certificate.is_some() => (None, None),
             _ => {
                 return Err(Error::invalid(
-                    "it needs exactly one of secret and secret_sha256",
+                    "it needs exactly one of secret and secret_sha256, or else a certificate",
                 ));
             }
         };
         let rights = Arc::new(Rights {
             user: name.to_owned(),
-            publish: patterns("publish")?.unwrap_or_default(),
-            consume: patterns("consume")?.unwrap_or_default(),
-            admin: patterns("admin")?.unwrap_or_default(),
-            namespaces: patterns("namespaces")?.unwrap_or_else(|| vec!["*".to_owned()]),
+            grants: grants_of(table)?,
         });
         Ok(Self {
             rights,
             digest,
+            certificate,
             secret,
             is_revoked: AtomicBool::new(false),
             revoked: Event::new(),
@@ -258,6 +263,54 @@ impl User {
             revoked.await;
         }
     }
+}
+
+fn check_keys(table: &Table, known: &[&str]) -> Result<()> {
+    match table.keys().find(|key| !known.contains(&key.as_str())) {
+        Some(typed) => Err(Error::invalid(spelling::unknown("key", typed, known))),
+        None => Ok(()),
+    }
+}
+
+/// A user that has only `[[user.grant]]` tables may enter only their namespaces.
+fn grants_of(user: &Table) -> Result<Vec<Grant>> {
+    let tables = user
+        .get("grant")
+        .cloned()
+        .map(Value::try_into::<Vec<Table>>);
+    let shape = |_| Error::invalid("each grant must be a [[user.grant]] table, with two brackets");
+    let tables = tables.transpose().map_err(shape)?.unwrap_or_default();
+    let has_own = tables.is_empty() || GRANT_KEYS.iter().any(|key| user.contains_key(*key));
+    let mut grants = Vec::from_iter(has_own.then(|| grant_of(user)).transpose()?);
+    for table in &tables {
+        check_keys(table, &GRANT_KEYS)?;
+        if !table.contains_key("namespaces") {
+            return Err(Error::invalid(
+                "a [[user.grant]] table needs its namespaces",
+            ));
+        }
+        grants.push(grant_of(table)?);
+    }
+    Ok(grants)
+}
+
+fn grant_of(table: &Table) -> Result<Grant> {
+    let patterns = |key| match table.get(key) {
+        None => Ok(None),
+        Some(Value::String(one)) => Ok(Some(vec![one.clone()])),
+        Some(list) => list.clone().try_into().map_err(|_| {
+            Error::invalid(format!(
+                "{key} must be a list such as [\"jobs\", \"orders.*\"]"
+            ))
+        }),
+    };
+    Ok(Grant {
+        publish: patterns("publish")?.unwrap_or_default(),
+        consume: patterns("consume")?.unwrap_or_default(),
+        admin: patterns("admin")?.unwrap_or_default(),
+        monitor: patterns("monitor")?.unwrap_or_default(),
+        namespaces: patterns("namespaces")?.unwrap_or_else(|| vec!["*".to_owned()]),
+    })
 }
 
 impl fmt::Debug for Users {

@@ -73,6 +73,7 @@ impl Supervisor {
         messages: &[Message],
         wait: Duration,
     ) -> Vec<Result<Confirm<Published>>> {
+        self.activity.count_published(messages.len());
         let mut admitted = Vec::with_capacity(messages.len());
         let admitting = async {
             for message in messages {
@@ -109,6 +110,12 @@ impl Supervisor {
         options: LeaseOptions,
         wait: Duration,
     ) -> Result<Vec<Delivery>> {
+        let group = consumer.group();
+        self.activity.note_poll(group.topic(), Some(group));
+        let options = LeaseOptions {
+            holder: Some(self.activity.identity.id),
+            ..options
+        };
         let until = Instant::now() + wait;
         loop {
             self.before_lease(consumer, Patience::Brief).await?;
@@ -178,6 +185,7 @@ impl Supervisor {
         is_prefetch: impl Fn() -> bool,
     ) -> Result<Option<Vec<Delivery>>> {
         let Some(first) = deliveries.first().filter(|first| !first.is_settled()) else {
+            self.activity.count_delivered(deliveries.len());
             return Ok(Some(deliveries));
         };
         let first_bytes = first.bytes.len();
@@ -191,6 +199,7 @@ impl Supervisor {
         give_back(deliveries.split_off(count));
         if count > 0 {
             self.note_delivery(group);
+            self.activity.count_delivered(count);
             return Ok(Some(deliveries));
         }
         let need = || match is_prefetch() {

@@ -59,7 +59,7 @@ pub use self::budget::Budget;
 #[cfg(feature = "server")]
 pub use self::budget::CreditCounter;
 pub use self::command::Command;
-pub use self::delivery::{Claim, GroupHandle, Leased, RequestWait, SyncTiming};
+pub use self::delivery::{Claim, ConsumerGuard, GroupHandle, Leased, RequestWait, SyncTiming};
 use self::event_loop::EventLoop;
 pub use self::ingress::admission::{Refusal, TopicAdmission};
 #[cfg(feature = "server")]

@@ -91,7 +91,11 @@ fn a_failed_transaction_gives_an_overdue_message_back_at_once() {
                 .map(|it| it.stats.in_flight)
                 .sum::<u64>();
         };
-        crate::broker::collect_stats(&broker, sim, "overdue", count).await?;
+        let scope = crate::broker::StatsScope {
+            has_topic: &|_, name| name == "overdue",
+            needs_ages: true,
+        };
+        crate::broker::collect_stats(&broker, sim, scope, count).await?;
         assert_eq!(in_flight, 0);
         Ok(())
     });

@@ -1,4 +1,5 @@
-//! The catalog on disk: a log of topics, groups, schemas and exchanges, as JSON records in frames.
+//! The catalog on disk: a log of topics, groups, schemas, exchanges, policies and tasks, as JSON
+//! records in frames.
 //!
 //! A change is one appended frame. The whole file is rewritten at each start, which is also what
 //! commits that start's checkpoints, and whenever most of it is out of date.
@@ -20,6 +21,8 @@ use crate::model::config::{GroupConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::ids::{Epoch, GroupId, Offset, TopicId};
 use crate::model::limits::MAX_PARTITIONS;
+use crate::model::policy::{Policies, PolicyRecord};
+use crate::model::task::{TaskRecord, Tasks};
 use crate::partition::GroupSpec;
 use crate::router::{ExchangeChange, ExchangeRecord, Router};
 use crate::schema::{Schemas, Version};
@@ -60,6 +63,9 @@ pub enum CatalogRecord {
         version: u32,
     },
     Exchange(ExchangeRecord),
+    Policy(PolicyRecord),
+    /// Starts a task, or ends it.
+    Task(Arc<TaskRecord>),
     /// Replaces the one before.
     Clock(ClockState),
     /// In a cluster. It replaces the one before.
@@ -174,6 +180,8 @@ pub struct Catalog {
     /// A topic's groups are in order of id.
     pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
     pub router: Router,
+    pub policies: Policies,
+    pub tasks: Tasks,
     pub clock: ClockState,
     pub members: Members,
     /// `None` unless a cluster's node wrote the catalog, and with it the current generation.
@@ -236,6 +244,8 @@ impl Catalog {
         });
         topics
             .chain(self.router.records().map(CatalogRecord::Exchange))
+            .chain(self.policies.records().map(CatalogRecord::Policy))
+            .chain(self.tasks.all().cloned().map(CatalogRecord::Task))
             .chain([CatalogRecord::Clock(self.clock.clone())])
             .chain(self.applied.iter().flat_map(|applied| {
                 [
@@ -292,6 +302,8 @@ impl Catalog {
                     .and_modify(|(topic, _)| topic.schemas.remove(version));
             }
             CatalogRecord::Exchange(record) => self.router.apply(record),
+            CatalogRecord::Policy(record) => self.policies.apply(record),
+            CatalogRecord::Task(record) => self.tasks.apply(record),
             CatalogRecord::Clock(clock) => self.clock = clock,
             CatalogRecord::Members(members) => self.members = members,
             CatalogRecord::Applied(applied) => self.applied = Some(applied),
@@ -333,9 +345,11 @@ fn is_in_range(record: &CatalogRecord) -> bool {
             ..
         }) => binding.check().is_ok(),
         CatalogRecord::Clock(clock) => clock.latest().time.0 <= MAX_ID,
+        CatalogRecord::Task(task) => task.id < MAX_ID,
         CatalogRecord::Schema { .. } | CatalogRecord::DeleteSchema { .. } => true,
         CatalogRecord::DeleteTopic { .. }
         | CatalogRecord::DeleteGroup { .. }
+        | CatalogRecord::Policy(_)
         | CatalogRecord::Members(_)
         | CatalogRecord::Applied(_)
         | CatalogRecord::Exchange(_) => true,

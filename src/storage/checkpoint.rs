@@ -20,7 +20,8 @@ use crate::model::gather::Gather;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::time::ClockReading;
 use crate::partition::{
-    Block, DedupeChunk, PreparedWrite, SavedPositions, Snapshot, TimeIndex, TransactionRecord,
+    Block, DedupeChunk, MovedOffsets, PreparedWrite, SavedPositions, Snapshot, TimeIndex,
+    TransactionRecord,
 };
 
 const PARTITION: u8 = 1;
@@ -34,6 +35,7 @@ const REMOVED_UNTIL: u8 = 8;
 const POSITIONS: u8 = 9;
 const EXTENTS: u8 = 10;
 const RAFT_GROUP: u8 = 11;
+const MOVED: u8 = 12;
 
 /// All that a checkpoint keeps of one partition.
 pub struct Image {
@@ -60,6 +62,7 @@ pub enum Part<'a> {
     TimeIndex(TimeIndex),
     RemovedUntil(Offset),
     Positions(SavedPositions),
+    Moved(MovedOffsets),
     Extents(&'a [u8]),
     /// In a cluster: the state of one Raft group. It belongs to no partition.
     RaftGroup(&'a [u8]),
@@ -93,6 +96,7 @@ impl Image {
             .chain(tagged(TIME_INDEX, snapshot.time_index.as_slice()))
             .chain(tagged(REMOVED_UNTIL, snapshot.removed_until.as_slice()))
             .chain(tagged(POSITIONS, snapshot.positions.as_slice()))
+            .chain(tagged(MOVED, snapshot.moved.as_slice()))
             .chain(tagged(EXTENTS, snapshot.extents.as_slice()))
             .chain(tagged(BLOCK, &snapshot.tail))
             .chain(tagged(DEDUPE, &snapshot.dedupe))
@@ -203,6 +207,7 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
             CLOCK => Part::Clock(input.get()?),
             TIME_INDEX => Part::TimeIndex(input.get()?),
             REMOVED_UNTIL => Part::RemovedUntil(input.get()?),
+            MOVED => Part::Moved(input.get()?),
             POSITIONS => Part::Positions(input.get()?),
             EXTENTS => Part::Extents(input.bytes()?),
             RAFT_GROUP => Part::RaftGroup(input.bytes()?),

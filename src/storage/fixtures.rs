@@ -164,6 +164,7 @@ impl RecordKinds {
             Part::Positions(_) => 9,
             Part::Extents(_) => 10,
             Part::RaftGroup(_) => 11,
+            Part::Moved(_) => 12,
         };
         self.note_tag("checkpoint part", tag, |tag| {
             knows_tag(read_parts(&[tag], |_| Ok(())))

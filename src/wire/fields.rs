@@ -139,6 +139,7 @@ impl Codec for Verdict {
             }
             Self::Release | Self::GiveBack => out.push(2),
             Self::AckInTime => out.push(4),
+            Self::ReleaseAfter { delay_ms } => (5_u8, *delay_ms).put(out),
             Self::Extend { lease_ms } => (3_u8, *lease_ms).put(out),
         }
     }
@@ -161,6 +162,9 @@ impl Codec for Verdict {
             }
             2 => Self::Release,
             4 => Self::AckInTime,
+            5 => Self::ReleaseAfter {
+                delay_ms: input.get()?,
+            },
             3 => Self::Extend {
                 lease_ms: input.get()?,
             },

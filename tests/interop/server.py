@@ -30,6 +30,16 @@ class Server:
         command = [os.environ["TOLVA"], "user", "add", name, *rights]
         return subprocess.check_output(command, cwd=self.directory, env={}, text=True).strip()
 
+    def add_user_with_certificate(self, name, *rights):
+        """Turns on TLS with cert.pem, which is for 127.0.0.1, and has client.pem and client.key log in as this user."""
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        command += " -addext basicConstraints=critical,CA:FALSE"
+        server = " -keyout key.pem -out cert.pem -subj /CN=tolva -addext subjectAltName=IP:127.0.0.1"
+        for options in server, f" -keyout client.key -out client.pem -subj /CN={name}.example":
+            subprocess.run((command + options).split(), cwd=self.directory, check=True, capture_output=True)
+        self.flags |= {"tls-cert": "cert.pem", "tls-key": "key.pem", "tls-client-ca": "client.pem"}
+        self.add_user(name, "--certificate", f"{name}.example", *rights)
+
     def start(self):
         log = self.directory / "server.log"
         flags = [f"--{name}={value}" for name, value in (self.addresses | self.flags).items()]

@@ -18,6 +18,7 @@ fn a_new_queue_has_the_documented_settings() {
         "deadLetter": "jobs.dlq", "deadLetterExpired": false, "delivery": "atLeastOnce", "order": "key",
         "maxInFlight": null, "ratePerSec": null, "paused": false, "start": "earliest",
         "deadLetterExchange": null, "deadLetterDropped": false, "maxPriority": null,
+        "tenantMaxInFlight": null, "tenantRatePerSec": null,
     });
     assert_eq!(serde_json::to_value(queue.config()).unwrap(), documented);
 }

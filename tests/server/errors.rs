@@ -132,9 +132,9 @@ fn wrong_route_or_method_points_to_the_right_one() {
         "notFound",
         &["\"/v1/topics/t/groups/{group}/lease\"?"],
     );
-    let refusal = server.send("PATCH", "/v1/queues/jobs", "{}");
-    refusal.fails(405, "methodNotAllowed", &["PUT, GET, DELETE"]);
-    assert_eq!(refusal.headers["allow"], "PUT, GET, DELETE");
+    let refusal = server.send("DELETE", "/v1/queues", "{}");
+    refusal.fails(405, "methodNotAllowed", &["GET"]);
+    assert_eq!(refusal.headers["allow"], "GET");
 }
 
 #[test]

@@ -28,6 +28,7 @@ mod large_messages;
 mod lifecycle;
 mod limits;
 mod metrics;
+mod operating;
 mod publishing;
 mod reconnecting;
 mod repair;

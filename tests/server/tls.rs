@@ -14,6 +14,10 @@ use crate::support::{PATIENCE, Process, assert_mentions, eventually, serve, tolv
 
 /// Writes a new CA to `ca_file`, and has it issue `cert.pem` and `key.pem` for 127.0.0.1.
 fn issue(directory: &Path, ca_file: &str) {
+    issue_for("127.0.0.1", directory, ca_file);
+}
+
+fn issue_for(name: &str, directory: &Path, ca_file: &str) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority
@@ -21,7 +25,7 @@ fn issue(directory: &Path, ca_file: &str) {
         .push(rcgen::DnType::CommonName, ca_file);
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()])
+    let certificate = CertificateParams::new([name.to_owned()])
         .unwrap()
         .signed_by(&key, &authority)
         .unwrap();
@@ -185,4 +189,36 @@ fn backup_through_a_unix_socket_says_which_url_to_give_if_the_certificate_is_ref
         &["backup", "saved", "--url", "unix:t.sock"],
     );
     ran.exits(4, &["--url as https://HOST:PORT"]);
+}
+
+#[test]
+fn client_logs_in_with_a_certificate_of_the_trusted_ca() {
+    let clients = TempDir::new().unwrap();
+    let forgers = TempDir::new().unwrap();
+    for directory in [&clients, &forgers] {
+        issue_for("worker.example", directory.path(), "ca.pem");
+    }
+    let add = "user add worker --certificate worker.example --admin jobs";
+    tolva(clients.path(), &Vec::from_iter(add.split(' '))).exits(0, &[]);
+    let file = |name| clients.path().join(name).to_str().unwrap().to_owned();
+    let (directory, mut process) = start(&[
+        "--users",
+        &file("users.toml"),
+        "--tls-client-ca",
+        &file("ca.pem"),
+    ]);
+    let ca_file = directory.path().join("ca.pem");
+    for scheme in ["tolvas", "https"] {
+        let url = format!("{scheme}://{}", process.address(scheme));
+        let run = |keys: &TempDir, words: &str| {
+            let login = ["--url", &url, "--ca-file", ca_file.to_str().unwrap()];
+            tolva(keys.path(), &Vec::from_iter(words.split(' ').chain(login)))
+        };
+        let with_certificate =
+            |words| format!("{words} --client-cert cert.pem --client-key key.pem");
+        run(&clients, &with_certificate("queue create jobs")).exits(0, &["jobs"]);
+        run(&clients, &with_certificate("queue create other")).exits(8, &["worker"]);
+        run(&clients, "queue list").exits(8, &[]);
+        assert_ne!(run(&forgers, &with_certificate("queue list")).code, Some(0));
+    }
 }

@@ -1,20 +1,24 @@
-//! Collects the stats of every topic, for a metrics scrape.
+//! Collects the stats of every topic, for a metrics scrape or a sorted list.
 //!
 //! Asking each partition separately would cost a poll and a timer per partition. Instead, each
 //! shard gets one page of the catalog at a time and reads its own partitions in that page. So the
 //! time between two yields does not grow with the number of topics.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::AddAssign;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, select, try_join_all};
 
 use crate::broker::directory::{Directory, Key, TopicState};
 use crate::broker::{Broker, INTERNAL_NAMESPACE};
 use crate::model::error::Result;
+use crate::model::ids::GroupId;
 use crate::model::stats::{GroupStats, TopicStats};
 use crate::model::time::Time;
 use crate::partition::Partition;
@@ -29,12 +33,24 @@ const YIELD_INTERVAL: usize = 128;
 /// Partitions cache the ages, so the next collection continues where this one stopped.
 const DISK_WAIT_LIMIT: Duration = Duration::from_secs(1);
 
+/// Which topics a collection is about, among those that the caller may see.
+pub struct StatsScope<'a> {
+    /// It gets a namespace and a name.
+    pub has_topic: &'a dyn Fn(&str, &str) -> bool,
+    /// Whether it is worth waiting for the disk to learn the age of a group's oldest message.
+    pub needs_ages: bool,
+}
+
+/// By the group of a dead-letter queue, how many of its messages each other group has given up.
+type DeadLetterCounts = BTreeMap<GroupId, BTreeMap<GroupId, u64>>;
+
 /// A topic and its groups, over all their partitions.
 pub struct TopicReading {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
     pub stats: TopicStats,
     pub groups: Vec<GroupReading>,
+    pub is_queue: bool,
     /// When the topic last changed.
     pub changed_at: Time,
 }
@@ -43,6 +59,7 @@ pub struct GroupReading {
     pub name: Arc<str>,
     pub stats: GroupStats,
     pub is_paused: bool,
+    pub lost: u64,
     /// False if the oldest visible message has not been read from disk yet.
     pub is_age_known: bool,
 }
@@ -52,10 +69,16 @@ pub struct GroupReading {
 struct TopicCounts {
     topic: TopicStats,
     /// In the catalog's order.
-    groups: Vec<GroupStats>,
+    groups: Vec<GroupCounts>,
     changed_at: Time,
     /// The groups whose oldest message is on disk, so that its age is not known yet.
     unknown_ages: Vec<UnknownAge>,
+}
+
+#[derive(Default)]
+struct GroupCounts {
+    stats: GroupStats,
+    lost: u64,
 }
 
 /// A group in one partition, by their indexes in the [`TopicState`].
@@ -65,21 +88,25 @@ struct UnknownAge {
     group: usize,
 }
 
-/// Calls `on_topic` for each topic, in any namespace, that the caller may see and whose name
-/// starts with `prefix`. `host` must be the executor that the caller runs on.
+/// Calls `on_topic` for each topic in `scope`. `host` must be the executor that the caller runs on.
 pub(crate) async fn collect_stats(
     broker: &Broker,
     host: &dyn Host,
-    prefix: &str,
+    scope: StatsScope<'_>,
     mut on_topic: impl FnMut(TopicReading),
 ) -> Result<()> {
     let directory = broker.catalog().snapshot_owned();
-    let mut disk_wait_left = DISK_WAIT_LIMIT;
+    let mut disk_wait_left = if scope.needs_ages {
+        DISK_WAIT_LIMIT
+    } else {
+        Duration::ZERO
+    };
     let is_wanted = |(namespace, name): &Key| {
         **namespace != *INTERNAL_NAMESPACE
-            && name.starts_with(prefix)
-            && broker.within(namespace).access().can_see(name)
+            && (scope.has_topic)(namespace, name)
+            && broker.access().can_see_in(namespace, name)
     };
+    let mut dead_letters = DeadLetterCounts::new();
     let mut topics = directory.all().peekable();
     while topics.peek().is_some() {
         let wanted = topics
@@ -94,12 +121,58 @@ pub(crate) async fn collect_stats(
             disk_wait_left = disk_wait_left.saturating_sub(broker.shared().now() - started);
             counts = count(broker, &page).await?;
         }
-        page.iter()
-            .zip(counts)
-            .for_each(|(state, count)| on_topic(count.into_reading(state, &directory)));
+        count_dead_letters(&directory, &page, &mut dead_letters).await;
+        for (state, count) in page.iter().zip(counts) {
+            on_topic(count.into_reading(state, &directory, &dead_letters));
+        }
         host.yield_now().await;
     }
     Ok(())
+}
+
+/// A group's dead-letter queue and the id of that queue's group, unless it is empty.
+fn dead_letter_queue(
+    directory: &Directory,
+    state: &TopicState,
+    group: &GroupRecord,
+) -> Option<(Arc<TopicState>, GroupId)> {
+    let name = group
+        .config
+        .dead_letter_queue_of(&state.record.name, &group.name)?;
+    let queue = directory.get(&state.record.namespace, &name)?.load_full();
+    let id = queue.queue_group()?.0.id;
+    (queue.admission().messages() > 0).then_some((queue, id))
+}
+
+/// Has `counts` cover the dead-letter queues of `page`. A queue that many groups share is asked only
+/// once in a collection.
+async fn count_dead_letters(
+    directory: &Directory,
+    page: &[Arc<TopicState>],
+    counts: &mut DeadLetterCounts,
+) {
+    counts.retain(|_, by_source| by_source.len() > 1);
+    let mut calls = Vec::new();
+    for state in page {
+        for (group, _) in &state.groups {
+            if let Some((queue, group)) = dead_letter_queue(directory, state, group)
+                && let Entry::Vacant(entry) = counts.entry(group)
+            {
+                entry.insert(BTreeMap::new());
+                let source = None;
+                calls.extend(queue.handles.iter().map(|handle| {
+                    let counting = handle.call(operation::CountDeadLetters { group, source });
+                    counting.map(move |counted| (group, counted.unwrap_or_default()))
+                }));
+            }
+        }
+    }
+    for (group, counted) in join_all(calls).await {
+        let by_source = counts.entry(group).or_default();
+        for (source, count) in counted {
+            *by_source.entry(source).or_default() += count;
+        }
+    }
 }
 
 async fn count(broker: &Broker, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<TopicCounts>> {
@@ -191,16 +264,18 @@ impl TopicCounts {
         };
         count
             .groups
-            .resize_with(state.groups.len(), GroupStats::default);
+            .resize_with(state.groups.len(), GroupCounts::default);
         for (at, (group, _)) in state.groups.iter().enumerate() {
             // The catalog's page may be a moment older or newer than the partition.
             if group.is_position() || partition.has_group(group.id) {
-                count.groups[at] = match group.is_position() {
-                    true => partition.position_counts(group.id),
-                    false => partition.group_counts(group.id),
-                };
+                if group.is_position() {
+                    count.groups[at].stats = partition.position_counts(group.id);
+                } else {
+                    count.groups[at].stats = partition.group_counts(group.id);
+                    count.groups[at].lost = partition.lost(group.id);
+                }
                 match group_ref(group).oldest_age_ms(partition, now) {
-                    Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
+                    Ok(age_ms) => count.groups[at].stats.oldest_visible_age_ms = age_ms,
                     Err(_) => count.unknown_ages.push(UnknownAge {
                         partition: partition.id().index as usize,
                         group: at,
@@ -211,31 +286,33 @@ impl TopicCounts {
         count
     }
 
-    fn into_reading(self, state: &TopicState, directory: &Directory) -> TopicReading {
+    fn into_reading(
+        self,
+        state: &TopicState,
+        directory: &Directory,
+        dead_letters: &DeadLetterCounts,
+    ) -> TopicReading {
         let namespace = state.record.namespace.clone();
         let name = state.record.name.clone();
-        let groups =
-            state
-                .groups
-                .iter()
-                .zip(self.groups)
-                .enumerate()
-                .map(|(at, ((group, _), stats))| {
-                    let target = group.config.dead_letter_queue_of(&name, &group.name);
-                    let target = target.and_then(|target| directory.get(&namespace, &target));
-                    let dead_letters =
-                        stats.moving + target.map_or(0, |cell| cell.load().admission().messages());
-                    GroupReading {
-                        name: group.name.clone(),
-                        stats: GroupStats {
-                            dead_letters,
-                            ..stats
-                        },
-                        is_paused: group.config.paused,
-                        is_age_known: self.unknown_ages.iter().all(|unknown| unknown.group != at),
-                    }
-                });
-        let groups = groups.collect();
+        let mut groups = Vec::with_capacity(state.groups.len());
+        for (at, ((group, handle), counts)) in state.groups.iter().zip(self.groups).enumerate() {
+            let queue =
+                (!dead_letters.is_empty()).then(|| dead_letter_queue(directory, state, group));
+            let arrived = queue
+                .flatten()
+                .and_then(|(_, id)| dead_letters.get(&id)?.get(&group.id));
+            groups.push(GroupReading {
+                name: group.name.clone(),
+                stats: GroupStats {
+                    dead_letters: counts.stats.dead_letters + arrived.unwrap_or(&0),
+                    consumers: handle.consumers(),
+                    ..counts.stats
+                },
+                lost: counts.lost,
+                is_paused: group.config.paused,
+                is_age_known: self.unknown_ages.iter().all(|unknown| unknown.group != at),
+            });
+        }
         let mut stats = state.admission().stats();
         stats.absorb(self.topic);
         TopicReading {
@@ -243,6 +320,7 @@ impl TopicCounts {
             name,
             stats,
             groups,
+            is_queue: state.queue_group().is_some(),
             changed_at: self.changed_at,
         }
     }
@@ -252,11 +330,11 @@ impl AddAssign for TopicCounts {
     fn add_assign(&mut self, more: Self) {
         self.topic.absorb(more.topic);
         self.groups
-            .resize_with(more.groups.len(), GroupStats::default);
-        self.groups
-            .iter_mut()
-            .zip(more.groups)
-            .for_each(|(sum, more)| sum.absorb(more));
+            .resize_with(more.groups.len(), GroupCounts::default);
+        for (sum, more) in self.groups.iter_mut().zip(more.groups) {
+            sum.stats.absorb(more.stats);
+            sum.lost += more.lost;
+        }
         self.changed_at = self.changed_at.max(more.changed_at);
         self.unknown_ages.extend(more.unknown_ages);
     }

@@ -15,6 +15,22 @@ use crate::shard::operation;
 /// maximum size.
 const PAGE_BYTES: usize = MAX_BATCH_BYTES / 4;
 
+/// Chooses among the messages that are read.
+pub trait Filter {
+    fn accepts(&self, message: &StoredMessage) -> bool;
+
+    /// Whether the page must end, although it is not full.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
+}
+
+impl<F: Fn(&StoredMessage) -> bool> Filter for F {
+    fn accepts(&self, message: &StoredMessage) -> bool {
+        self(message)
+    }
+}
+
 pub fn check_page_size(max_messages: usize) -> Result<()> {
     limits::check_range(
         "maxMessages",
@@ -24,21 +40,25 @@ pub fn check_page_size(max_messages: usize) -> Result<()> {
     )
 }
 
-/// Reads up to `max_count` messages that `keep` accepts from one partition. It may load from disk
+/// Reads up to `max_count` messages that `filter` accepts from one partition. It may load from disk
 /// several times.
 pub async fn read_partition(
     handle: &PartitionHandle,
     group: Option<GroupId>,
     from: Offset,
     max_count: usize,
-    keep: impl Fn(&StoredMessage) -> bool,
+    filter: &impl Filter,
 ) -> Result<Page> {
     let mut page = Page {
         next: from,
         ..Page::default()
     };
     let mut bytes = 0;
-    while !page.is_last && page.messages.len() < max_count && bytes < PAGE_BYTES {
+    while !page.is_last
+        && page.messages.len() < max_count
+        && bytes < PAGE_BYTES
+        && !filter.has_seen_enough()
+    {
         let part = handle
             .call(operation::Read {
                 group,
@@ -48,7 +68,7 @@ pub async fn read_partition(
             .await?;
         page.next = part.next;
         page.is_last = part.is_last;
-        for message in part.messages.into_iter().filter(&keep) {
+        for message in part.messages.into_iter().filter(|it| filter.accepts(it)) {
             if page.messages.len() == max_count {
                 return Ok(Page {
                     next: message.offset,
@@ -70,18 +90,19 @@ pub enum Unsettled {
     From(Vec<Offset>),
 }
 
-/// Reads a page of the unsettled messages that `keep` accepts.
+/// Reads a page of the unsettled messages that `filter` accepts.
 pub async fn browse(
     handles: &[Arc<PartitionHandle>],
     unsettled: Unsettled,
     mut from: Cursor,
     max_count: usize,
-    keep: impl Fn(&StoredMessage) -> bool,
+    filter: &impl Filter,
 ) -> Result<MessagePage> {
     check_page_size(max_count)?;
     let mut messages = Vec::new();
     while let Some(handle) = handles.get(from.partition as usize) {
         if messages.len() == max_count
+            || filter.has_seen_enough()
             || messages
                 .iter()
                 .map(|it: &StoredMessage| it.bytes.len())
@@ -108,7 +129,7 @@ pub async fn browse(
             group,
             from.offset.max(first),
             max_count - messages.len(),
-            &keep,
+            filter,
         )
         .await?;
         messages.extend(page.messages);

@@ -264,6 +264,9 @@ impl Group {
     /// A dead-letter queue that cannot be read does not prevent a deletion, so it must not prevent
     /// its preview.
     async fn count_replayable(&self) -> u64 {
+        if self.config().dead_letter_exchange.is_some() {
+            return 0;
+        }
         self.count_selected(&Selection::all()).await.unwrap_or(0)
     }
 }

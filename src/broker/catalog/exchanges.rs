@@ -55,7 +55,7 @@ pub fn plan(
     })
 }
 
-fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConfig) -> Result<()> {
+pub fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConfig) -> Result<()> {
     limits::check_name("exchange", name)?;
     limits::check_labels(&new.labels)?;
     new.alternate
@@ -70,7 +70,7 @@ fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConfig) 
     Err(Error::new(ErrorKind::Conflict, message))
 }
 
-fn check_binding(name: &str, kind: ExchangeKind, binding: &Binding) -> Result<()> {
+pub fn check_binding(name: &str, kind: ExchangeKind, binding: &Binding) -> Result<()> {
     if kind == ExchangeKind::Headers
         || (binding.headers.is_empty() && binding.header_match == HeaderMatch::All)
     {

@@ -22,6 +22,8 @@ pub async fn follow(installer: &mut Installer, catalog: &mut Catalog, records: &
             | CatalogRecord::DeleteSchema { topic, .. } => _ = changed.insert(*topic),
             CatalogRecord::DeleteTopic { id } => remove(installer, &mut directory, catalog, *id),
             CatalogRecord::Exchange(_)
+            | CatalogRecord::Policy(_)
+            | CatalogRecord::Task(_)
             | CatalogRecord::Clock(_)
             | CatalogRecord::Members(_)
             | CatalogRecord::Applied(_)
@@ -33,8 +35,7 @@ pub async fn follow(installer: &mut Installer, catalog: &mut Catalog, records: &
         installer.put_topic(&mut directory, topic.clone(), groups.clone());
         yield_if_due().await;
     }
-    directory.router = catalog.router.clone();
-    installer.publish(directory);
+    publish(installer, directory, catalog).await;
     installer.note_deletions(records).await;
 }
 
@@ -54,7 +55,14 @@ pub async fn follow_all(installer: &mut Installer, old: &Catalog, new: &Catalog)
         }
         yield_if_due().await;
     }
-    directory.router = new.router.clone();
+    publish(installer, directory, new).await;
+}
+
+/// Takes over all that `catalog` has apart from its topics, and publishes `directory`.
+async fn publish(installer: &mut Installer, mut directory: Directory, catalog: &Catalog) {
+    (installer.set_policies(&mut directory, catalog.policies.clone())).await;
+    directory.router = catalog.router.clone();
+    directory.tasks = catalog.tasks.clone();
     installer.publish(directory);
 }
 

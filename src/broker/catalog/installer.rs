@@ -10,8 +10,9 @@ use futures_util::future::join_all;
 use super::memory::CatalogMemory;
 use super::{CatalogHandle, CatalogRequest};
 use crate::broker::directory::{Directory, TopicCell, TopicState};
+use crate::model::policy::Policies;
 use crate::partition::Boot;
-use crate::shard::{Command, Shared};
+use crate::shard::{Command, Shared, yield_if_due};
 use crate::storage::{CatalogRecord, ConfigInterner, GroupRecord, TopicRecord};
 
 /// A sweep looks at every partition, so it waits for this many topics and groups to be deleted.
@@ -78,9 +79,7 @@ impl Installer {
         for group in &mut groups {
             self.interner.share_group(group);
         }
-        let current = directory.get(&topic.namespace, &topic.name);
-        let current = current.map(|cell| cell.load_full());
-        let state = TopicState::new(&self.shared, current.as_deref(), topic, groups);
+        let state = TopicState::new(&self.shared, directory, &mut self.interner, topic, groups);
         let boot = self.boot;
         for spec in state.specs() {
             let index = spec.handle.shard();
@@ -92,6 +91,29 @@ impl Installer {
         // Blocked producers try again, and now see the new capacity.
         admission.wake();
         cell
+    }
+
+    /// Gives `directory` other policies, and changes the topics that they affect. Returns those.
+    pub(super) async fn set_policies(
+        &mut self,
+        directory: &mut Directory,
+        policies: Policies,
+    ) -> Vec<Arc<TopicCell>> {
+        let before = directory.clone();
+        directory.policies = policies.clone();
+        let mut changed = Vec::new();
+        for namespace in policies.differences(&before.policies) {
+            for cell in before.after(namespace, "") {
+                let state = cell.load_full();
+                let old = state.overridden.as_ref().map(|it| (&it.name, &it.policy));
+                if old != policies.find(namespace, &cell.name, state.queue_group().is_some()) {
+                    let (topic, groups) = state.own_records();
+                    changed.push(self.put_topic(directory, topic, groups));
+                }
+                yield_if_due().await;
+            }
+        }
+        changed
     }
 
     pub(super) fn remove_topic(&self, directory: &mut Directory, state: &TopicState) {

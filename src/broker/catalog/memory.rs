@@ -66,22 +66,7 @@ impl CatalogMemory {
 
     /// Whether a catalog of `bytes` may grow by `growth`.
     pub fn check(&self, bytes: usize, growth: usize) -> Result<()> {
-        let wanted = (bytes + growth).saturating_sub(UNCHARGED_BYTES);
-        let budget = &self.shared.budget;
-        let cause = if growth == 0 || wanted == 0 {
-            return Ok(());
-        } else if wanted > budget.catalog_share() {
-            "partitions, groups, bindings and schemas have taken their half of the memory budget"
-        } else if !budget.has_room_for_catalog(wanted.saturating_sub(self.charged)) {
-            "the memory budget is used up"
-        } else {
-            return Ok(());
-        };
-        let message = format!(
-            "this change needs {} KiB, and {cause}; delete what is unused, or raise the budget",
-            growth.div_ceil(1 << 10)
-        );
-        Err(Error::new(ErrorKind::Full, message))
+        check_growth(&self.shared, self.charged, bytes, growth)
     }
 
     /// Called when the catalog has become `bytes` large.
@@ -95,4 +80,29 @@ impl CatalogMemory {
             budget.release(SHARD, charged - wanted);
         }
     }
+}
+
+/// Like [`CatalogMemory::check`], for whoever is not the catalog's writer.
+#[cfg(feature = "server")]
+pub fn check_memory(shared: &Shared, bytes: usize, growth: usize) -> Result<()> {
+    check_growth(shared, bytes.saturating_sub(UNCHARGED_BYTES), bytes, growth)
+}
+
+fn check_growth(shared: &Shared, charged: usize, bytes: usize, growth: usize) -> Result<()> {
+    let wanted = (bytes + growth).saturating_sub(UNCHARGED_BYTES);
+    let budget = &shared.budget;
+    let cause = if growth == 0 || wanted == 0 {
+        return Ok(());
+    } else if wanted > budget.catalog_share() {
+        "partitions, groups, bindings and schemas have taken their half of the memory budget"
+    } else if !budget.has_room_for_catalog(wanted.saturating_sub(charged)) {
+        "the memory budget is used up"
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "this change needs {} KiB, and {cause}; delete what is unused, or raise the budget",
+        growth.div_ceil(1 << 10)
+    );
+    Err(Error::new(ErrorKind::Full, message))
 }

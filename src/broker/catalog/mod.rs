@@ -1,4 +1,4 @@
-//! The catalog: the topics, groups, exchanges and schemas that exist, and their settings.
+//! The catalog: the topics, groups, exchanges, schemas, policies and tasks that exist, and their settings.
 //!
 //! Any thread reads it through a [`CatalogHandle`], as a snapshot and with no lock. One task, the
 //! [`CatalogWriter`], makes every change. A standby has no writer, and follows the primary's.
@@ -9,6 +9,7 @@ mod follower;
 mod installer;
 mod memory;
 mod plan;
+mod policies;
 mod schemas;
 mod writer;
 
@@ -19,11 +20,15 @@ use arc_swap::{ArcSwap, Guard};
 use futures_util::future::{Either, select};
 
 pub use self::clock::ClockWatcher;
-pub use self::exchanges::ExchangeDeclaration;
 use self::exchanges::ExchangeRequest;
+pub use self::exchanges::{ExchangeDeclaration, check_binding, check_config as check_exchange};
 pub use self::follower::{follow, follow_all};
 pub use self::installer::Installer;
+#[cfg(feature = "server")]
+pub use self::memory::check_memory;
 pub use self::memory::topic_bytes;
+pub use self::plan::ChangePlanner;
+pub use self::policies::{Overridden, check_in_effect, lay_over, plan as plan_policies};
 pub use self::schemas::SchemaChange;
 pub use self::writer::{CatalogLog, CatalogStore, CatalogWriter, FileWork, WriterState};
 use super::access::Access;
@@ -32,7 +37,9 @@ use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::exchange::{Binding, BindingTarget};
 use crate::model::ids::{GroupId, TopicId};
+use crate::model::policy::PolicyRecord;
 use crate::model::rights::Right;
+use crate::model::task::TaskRecord;
 use crate::shard::Shared;
 use crate::storage::Generation;
 
@@ -48,6 +55,8 @@ pub enum Declaration {
         existing: Option<GroupId>,
         edit: Edit<GroupConfig>,
     },
+    /// A topic and any of its groups, in one change.
+    WithGroups(Edit<TopicConfig>, Vec<(Arc<str>, Edit<GroupConfig>)>),
     Schemas(SchemaChange),
     /// A group that is only a stored position. An ordinary group of that name becomes one.
     #[cfg(feature = "server")]
@@ -75,15 +84,17 @@ pub struct Paused {
 enum CatalogRequest {
     Topic(TopicChange, flume::Sender<Result<Arc<TopicCell>>>),
     Exchange(ExchangeRequest),
+    Policies(Vec<PolicyRecord>, flume::Sender<Result<()>>),
+    Task(Box<TaskRecord>, flume::Sender<Result<Arc<TaskRecord>>>),
     Pause(flume::Sender<Paused>),
 }
 
-struct TopicChange {
-    key: Key,
+pub struct TopicChange {
+    pub key: Key,
     /// The topic that the caller has a handle to. One made since under the same name is not meant.
-    existing: Option<TopicId>,
-    declaration: Declaration,
-    access: Access,
+    pub existing: Option<TopicId>,
+    pub declaration: Declaration,
+    pub access: Access,
 }
 
 impl CatalogHandle {
@@ -136,6 +147,19 @@ impl CatalogHandle {
             })
         })
         .await
+    }
+
+    /// Makes all of the changes or none. The caller has checked the rights.
+    pub async fn change_policies(&self, changes: Vec<PolicyRecord>) -> Result<()> {
+        self.ask(|reply| CatalogRequest::Policies(changes, reply))
+            .await
+    }
+
+    /// Adds a task that has not ended, and gives it its id. Otherwise it ends the task with that id,
+    /// unless that has ended already. Returns the task as it is stored.
+    pub async fn put_task(&self, task: TaskRecord) -> Result<Arc<TaskRecord>> {
+        self.ask(|reply| CatalogRequest::Task(task.into(), reply))
+            .await
     }
 
     /// Waits for the changes under way to take effect, and holds back the rest.

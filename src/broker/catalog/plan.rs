@@ -1,11 +1,13 @@
 //! Checks a change to the catalog, and works out its records. Nothing here has any effect but to
 //! use up ids.
+//!
+//! It works on a topic's own settings, which a policy may override.
 
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Declaration, TopicChange, topic_bytes};
+use super::{Declaration, TopicChange, check_in_effect, topic_bytes};
 use crate::broker::directory::{Directory, Key, TopicCell, TopicState};
 use crate::broker::handles::queue::not_a_queue;
 use crate::broker::handles::topic::locate;
@@ -15,6 +17,7 @@ use crate::model::config::{
 };
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
+use crate::model::rights::Right;
 use crate::model::time::WallTime;
 #[cfg(feature = "server")]
 use crate::shard::operation;
@@ -46,7 +49,7 @@ pub struct ChangePlanner<'a> {
 }
 
 impl ChangePlanner<'_> {
-    pub(super) async fn plan(&mut self, change: TopicChange) -> Result<Plan> {
+    pub async fn plan(&mut self, change: TopicChange) -> Result<Plan> {
         let TopicChange {
             key,
             existing,
@@ -60,27 +63,24 @@ impl ChangePlanner<'_> {
         if existing.is_some() && existing != current.map(|state| state.record.id) {
             return Err(gone());
         }
-        let mut groups: Vec<_> = current
-            .iter()
-            .flat_map(|state| &state.groups)
-            .map(|(group, _)| group.clone())
-            .collect();
+        let (old, groups) = current.map(TopicState::own_records).unzip();
+        let mut groups = groups.unwrap_or_default();
         let mut records = Vec::new();
         let unchanged = || {
-            current
-                .map(|state| TopicConfig::clone(&state.record.config))
-                .ok_or_else(gone)
+            let config = old.as_ref().map(|old| TopicConfig::clone(&old.config));
+            config.ok_or_else(gone)
         };
-        let (config, group) = match declaration {
-            Declaration::Topic(edit) => (edit(unchanged().ok())?, None),
+        let (config, group_configs) = match declaration {
+            Declaration::Topic(edit) => (edit(unchanged().ok())?, Vec::new()),
             Declaration::Queue(edit) => {
-                let QueueConfig { topic, group } = edit(current.map(queue_config).transpose()?)?;
+                let own = old.as_ref().map(|old| queue_config(old, &groups));
+                let QueueConfig { topic, group } = edit(own.transpose()?)?;
                 if topic.retention != Retention::Acked {
                     return Err(Error::invalid(
                         "a queue's retention is always \"acked\"; for \"limits\", make a topic",
                     ));
                 }
-                (topic, Some((Arc::from(DEFAULT_GROUP), group)))
+                (topic, vec![(Arc::from(DEFAULT_GROUP), group)])
             }
             Declaration::Group {
                 name,
@@ -94,17 +94,21 @@ impl ChangePlanner<'_> {
                         format!("group {name:?} of {:?} has been deleted", key.1),
                     ));
                 }
-                (
-                    unchanged()?,
-                    Some((
-                        name,
-                        edit(found.map(|group| GroupConfig::clone(&group.config)))?,
-                    )),
-                )
+                let config = edit(found.map(|group| GroupConfig::clone(&group.config)))?;
+                (unchanged()?, vec![(name, config)])
+            }
+            Declaration::WithGroups(edit, group_edits) => {
+                let mut configs = Vec::new();
+                for (name, edit) in group_edits {
+                    let found = groups.iter().find(|group| group.name == name);
+                    let config = edit(found.map(|group| GroupConfig::clone(&group.config)))?;
+                    configs.push((name, config));
+                }
+                (edit(unchanged().ok())?, configs)
             }
             #[cfg(feature = "server")]
             Declaration::Position(name) => {
-                let topic = current.ok_or_else(gone)?.record.clone();
+                let topic = old.ok_or_else(gone)?;
                 let records = self.plan_position(&topic, &mut groups, name);
                 return Ok(Plan {
                     current: cell,
@@ -124,7 +128,7 @@ impl ChangePlanner<'_> {
                         id,
                     }));
                 }
-                (unchanged()?, None)
+                (unchanged()?, Vec::new())
             }
             Declaration::NoGroup(id) => {
                 let deleted = groups.extract_if(.., |group| group.id == id);
@@ -132,10 +136,10 @@ impl ChangePlanner<'_> {
                     topic: group.topic,
                     id,
                 }));
-                (unchanged()?, None)
+                (unchanged()?, Vec::new())
             }
             Declaration::Schemas(change) => {
-                let mut topic = current.ok_or_else(gone)?.record.clone();
+                let mut topic = old.ok_or_else(gone)?;
                 let records = change.apply(&mut topic)?;
                 return Ok(Plan {
                     current: cell,
@@ -153,11 +157,11 @@ impl ChangePlanner<'_> {
             }
         };
 
-        let topic = self.plan_topic(key, current, config)?;
-        if current.is_none_or(|state| state.record != topic) {
+        let topic = self.plan_topic(key, old.as_ref(), config)?;
+        if old.as_ref() != Some(&topic) {
             records.push(CatalogRecord::Topic(topic.clone()));
         }
-        if let Some((name, config)) = group {
+        for (name, config) in group_configs {
             let at = groups.iter().position(|group| group.name == name);
             let group = self
                 .plan_group(&topic, current, at.map(|at| &groups[at]), name, config)
@@ -179,19 +183,30 @@ impl ChangePlanner<'_> {
             }
         }
         check_groups_fit(&topic.config, &groups)?;
+        check_in_effect(&self.directory.policies, &topic, &groups)?;
         // Expiry and overflow can make dead letters, so whoever sets them needs the rights for
         // that.
         let bounds = |it: &TopicConfig| (it.max_age_ms, it.max_messages, it.max_bytes, it.overflow);
+        let is_new = old.is_none();
         let have_bounds_changed =
-            current.is_some_and(|state| bounds(&state.record.config) != bounds(&topic.config));
-        for group in &groups {
+            old.is_some_and(|old| bounds(&old.config) != bounds(&topic.config));
+        let mut in_effect = groups.clone();
+        super::policies::lay_over(&self.directory.policies, &mut topic.clone(), &mut in_effect);
+        for (own, GroupRecord { config, .. }) in groups.iter().zip(&in_effect) {
             let has_changed = records
                 .iter()
-                .any(|it| matches!(it, CatalogRecord::Group(it) if it.id == group.id));
-            if (group.config.dead_letter_expired || group.config.dead_letter_dropped)
-                && (have_bounds_changed || has_changed)
+                .any(|it| matches!(it, CatalogRecord::Group(it) if it.id == own.id));
+            let evicts = config.dead_letter_expired || config.dead_letter_dropped;
+            if !evicts || !(have_bounds_changed || has_changed) {
+                continue;
+            }
+            if config.dead_letter_exchange.is_none()
+                || config.dead_letter_exchange == own.config.dead_letter_exchange
             {
-                access.check_eviction(&topic.name, &group.name, &group.config)?;
+                access.check_eviction(&topic.name, &own.name, config)?;
+            } else if !is_new {
+                // The policy's author has chosen the exchange, but the caller may read where it leads.
+                access.require(Right::Consume, &topic.name)?;
             }
         }
         Ok(Plan {
@@ -204,7 +219,7 @@ impl ChangePlanner<'_> {
     fn plan_topic(
         &mut self,
         key: Key,
-        current: Option<&TopicState>,
+        current: Option<&TopicRecord>,
         mut config: TopicConfig,
     ) -> Result<TopicRecord> {
         let (namespace, name) = key;
@@ -216,7 +231,7 @@ impl ChangePlanner<'_> {
         };
         config.durability = config
             .durability
-            .or(current.and_then(|it| it.record.config.durability))
+            .or(current.and_then(|it| it.config.durability))
             .or(Some(default));
         config.check()?;
         if config.is_durable() && !has_disk {
@@ -224,7 +239,7 @@ impl ChangePlanner<'_> {
                 "this broker has no data directory, so durability must be \"memory\"; give it one to keep messages",
             ));
         }
-        let Some(TopicState { record: old, .. }) = current else {
+        let Some(old) = current else {
             check_topic_name(&name)?;
             let id = self.generation.next_topic;
             self.generation.next_topic.0 += 1;
@@ -365,12 +380,18 @@ impl ChangePlanner<'_> {
     }
 }
 
-fn check_groups_fit(topic: &TopicConfig, groups: &[GroupRecord]) -> Result<()> {
+pub(super) fn check_groups_fit(topic: &TopicConfig, groups: &[GroupRecord]) -> Result<()> {
     if topic.counts_leased && groups.iter().any(|group| group.config.dead_letter_dropped) {
         return Err(Error::invalid(
             "deadLetterDropped needs countsLeased to be false, or a message on its way out would \
              keep its room",
         ));
+    }
+    if topic.partitions > 1 && groups.iter().any(|it| it.config.has_tenant_limit()) {
+        return Err(Error::invalid(format!(
+            "tenantMaxInFlight and tenantRatePerSec need one partition, and not {}",
+            topic.partitions
+        )));
     }
     let total = groups.iter().find(|it| it.config.order == Order::Total);
     match total.filter(|_| topic.partitions > 1) {
@@ -393,12 +414,11 @@ fn check_topic_name(name: &str) -> Result<()> {
     }
 }
 
-fn queue_config(state: &TopicState) -> Result<QueueConfig> {
-    let (group, _) = state
-        .queue_group()
-        .ok_or_else(|| not_a_queue(&state.record.name))?;
+fn queue_config(topic: &TopicRecord, groups: &[GroupRecord]) -> Result<QueueConfig> {
+    let group = groups.iter().find(|group| *group.name == *DEFAULT_GROUP);
+    let group = group.filter(|_| topic.config.retention == Retention::Acked);
     Ok(QueueConfig {
-        topic: TopicConfig::clone(&state.record.config),
-        group: GroupConfig::clone(&group.config),
+        group: GroupConfig::clone(&group.ok_or_else(|| not_a_queue(&topic.name))?.config),
+        topic: TopicConfig::clone(&topic.config),
     })
 }

@@ -9,9 +9,11 @@ use futures_util::future::{Either, LocalBoxFuture, join_all, select};
 
 use super::exchanges::{self, ExchangeRequest};
 use super::plan::{ChangePlanner, Plan};
-use super::{CatalogRequest, ClockWatcher, Installer, Paused, TopicChange};
+use super::{CatalogRequest, ClockWatcher, Installer, Paused, TopicChange, policies};
 use crate::broker::directory::{Directory, TopicCell};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::policy::PolicyRecord;
+use crate::model::task::{MAX_RUNNING_TASKS, TaskRecord};
 use crate::router::ExchangeRecord;
 use crate::shard::{PartitionHandle, Shard, Shared, disk_space, operation, yield_if_due};
 use crate::storage::{CatalogFile, CatalogRecord, FileName, Generation};
@@ -90,11 +92,24 @@ impl CatalogWriter {
                 }
             }
         };
-        if let CatalogRequest::Pause(reply) = first {
-            self.pause(reply).await;
-            return Ok(());
+        match first {
+            CatalogRequest::Pause(reply) => self.pause(reply).await,
+            CatalogRequest::Policies(changes, reply) => {
+                reply.send(self.change_policies(changes).await?).ok();
+            }
+            CatalogRequest::Task(task, reply) => drop(reply.send(self.put_task(*task).await?)),
+            first => self.change_batch(first, postponed).await?,
         }
+        self.compact().await?;
+        self.shard.host().yield_now().await;
+        Ok(())
+    }
 
+    async fn change_batch(
+        &mut self,
+        first: CatalogRequest,
+        postponed: &mut Option<CatalogRequest>,
+    ) -> Result<()> {
         // Changes to different topics do not depend on each other, so they can be planned against
         // one snapshot.
         let mut topic_changes = Vec::new();
@@ -114,10 +129,49 @@ impl CatalogWriter {
             }
         }
         self.change_topics(topic_changes).await?;
-        self.change_exchanges(exchange_changes).await?;
-        self.compact().await?;
-        self.shard.host().yield_now().await;
-        Ok(())
+        self.change_exchanges(exchange_changes).await
+    }
+
+    /// The inner error is the caller's, here and in the next.
+    async fn change_policies(&mut self, changes: Vec<PolicyRecord>) -> Result<Result<()>> {
+        let mut directory = self.installer.catalog.snapshot().successor();
+        let planned = match policies::plan(&directory, &changes, |_| true).await {
+            Ok(planned) => planned,
+            Err(error) => return Ok(Err(error)),
+        };
+        let records = Vec::from_iter(changes.into_iter().map(CatalogRecord::Policy));
+        if let Err(disk_full) = self.store(&records).await? {
+            return Ok(Err(disk_full));
+        }
+        let changed = self.installer.set_policies(&mut directory, planned).await;
+        self.installer.publish(directory);
+        for cells in changed.chunks(BATCH_CHANGES) {
+            let handles = cells.iter().flat_map(|cell| cell.load().handles.to_vec());
+            join_all(handles.map(|it| it.call(operation::Barrier {}))).await;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn put_task(&mut self, mut task: TaskRecord) -> Result<Result<Arc<TaskRecord>>> {
+        let mut directory = self.installer.catalog.snapshot().successor();
+        let tasks = &mut directory.tasks;
+        if task.end.is_none() {
+            if tasks.running().count() >= MAX_RUNNING_TASKS {
+                let message = format!("{MAX_RUNNING_TASKS} tasks are running; stop one, or wait");
+                return Ok(Err(Error::new(ErrorKind::Full, message)));
+            }
+            let last_id = tasks.all().next_back().map_or(0, |last| last.id);
+            task.id = task.started_at_ms.max(last_id + 1);
+        } else if let Some(ended) = tasks.get(task.id).filter(|it| it.end.is_some()) {
+            return Ok(Ok(ended.clone()));
+        }
+        let task = Arc::new(task);
+        tasks.apply(task.clone());
+        let stored = self.store(&[CatalogRecord::Task(task.clone())]).await?;
+        Ok(stored.map(|()| {
+            self.installer.publish(directory);
+            task
+        }))
     }
 
     async fn pause(&self, reply: flume::Sender<Paused>) {

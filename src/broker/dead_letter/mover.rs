@@ -1,5 +1,6 @@
 //! Delivers a group's pending moves exactly once. A move is a dead letter on its way to a queue or
-//! an exchange, or a replayed dead letter on its way back to its source.
+//! an exchange, a replayed dead letter on its way back to its source, or a message that an operator
+//! transfers to another topic.
 //!
 //! One task runs for each partition and group that has pending moves. It works like an outbox: the
 //! source has stored each move with a sequence number, the target stores the message together with
@@ -8,7 +9,7 @@
 //! acts on what a crash could lose. A crash repeats a step, and the target skips the numbers that
 //! it already has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use futures_util::future::{Either, join_all, select, try_join_all};
 use super::route::{DeadLetterRoute, FailedMessage};
 use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
-use crate::broker::{Broker, Group, Topic};
+use crate::broker::{Broker, Group, Topic, tasks};
 use crate::model::codec::Codec;
 use crate::model::config::{DeadLetterExchange, DeadLetterTarget, QueueConfig};
 use crate::model::death::DeathCause;
@@ -27,6 +28,7 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{GroupId, PartitionId, TopicId};
 use crate::model::message::Via;
 use crate::model::packed::{Attributes, Packing};
+use crate::model::routing;
 use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId, MoveSequence, MoveSource};
 use crate::shard::operation;
@@ -48,6 +50,7 @@ enum DestinationKey {
     Queue,
     Topics(Vec<TopicId>),
     Source((PartitionId, GroupId)),
+    Transfer(MoveCause),
 }
 
 /// A partition that a batch of moves is sent to.
@@ -99,7 +102,6 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         return Ok(false);
     };
     let first = RoutedMove::plan(group, exchange.as_ref(), first).await;
-    let targets = find_targets(group, source, &first).await?;
     let destination_key = first.destination_key();
     let mut routed_moves = vec![first];
     for moved in moves {
@@ -111,38 +113,99 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         yield_if_due().await;
     }
 
+    let shares = share_out(group, source, &routed_moves).await?;
+    let sequences_of =
+        |moves: &[RoutedMove]| Vec::from_iter(moves.iter().map(|it| it.moved.sequence));
+    if shares.is_empty() && !routed_moves[0].moved.cause.makes_dead_letter() {
+        cancel(group, source, &Vec::from_iter(&routed_moves)).await?;
+        return Ok(true);
+    }
+
     // If one target accepts more than another, it skips those messages in the next step.
-    let sent = join_all(
-        targets
-            .iter()
-            .map(|target| send(group, source, target, &routed_moves)),
-    )
-    .await;
-    let done = sent
-        .into_iter()
-        .try_fold(routed_moves.len(), |done, sent| {
-            sent.map(|sent| sent.min(done))
-        })?;
-    let sequences: Vec<_> = routed_moves[..done]
+    let sending = shares
         .iter()
-        .map(|it| it.moved.sequence)
-        .collect();
-    if targets.is_empty() && matches!(destination_key, DestinationKey::Source(_)) {
-        source
-            .call(operation::CancelMoves {
-                group: id,
-                sequences,
-            })
-            .await?;
-    } else if done > 0 {
-        source
-            .call(operation::FinishMoves {
-                group: id,
-                sequences,
-            })
-            .await?;
+        .map(|(target, moves)| send(group, source, target, moves));
+    let mut done = routed_moves.len();
+    for ((_, moves), sent) in shares.iter().zip(join_all(sending).await) {
+        let first = &moves[0].moved;
+        let sent = match sent {
+            // Its target's limits have been lowered since the task checked them.
+            Err(error) if error.kind() == ErrorKind::TooLarge && is_transfer(first) => {
+                cancel(group, source, &moves[..1]).await?;
+                0
+            }
+            // Its target is full, and its task has been stopped.
+            Ok(0) if is_transfer(first) && !tasks::is_moving_from(group) => {
+                cancel(group, source, moves).await?;
+                0
+            }
+            sent => sent?,
+        };
+        if let Some(unsent) = moves.get(sent) {
+            let sequence = unsent.moved.sequence;
+            done = done.min(routed_moves.partition_point(|it| it.moved.sequence < sequence));
+        }
+    }
+    if done > 0 {
+        let finish = operation::FinishMoves {
+            group: id,
+            sequences: sequences_of(&routed_moves[..done]),
+            are_unrouted: shares.is_empty(),
+        };
+        source.call(finish).await?;
     }
     Ok(true)
+}
+
+/// Gives moves back to their group. None of them may have arrived.
+async fn cancel(group: &Group, source: &PartitionHandle, moves: &[&RoutedMove]) -> Result<()> {
+    let transfers = moves.iter().filter(|it| is_transfer(&it.moved));
+    tasks::note_returned(group, transfers.count() as u64);
+    let cancel = operation::CancelMoves {
+        group: group.id(),
+        sequences: moves.iter().map(|it| it.moved.sequence).collect(),
+    };
+    source.call(cancel).await.map(drop)
+}
+
+fn is_transfer(moved: &Move) -> bool {
+    matches!(moved.cause, MoveCause::Transfer { .. })
+}
+
+/// The partitions that `routed_moves` go to, each with its moves. A transferred message goes where
+/// its ordering key would have put it.
+async fn share_out<'a>(
+    group: &Group,
+    source: &PartitionHandle,
+    routed_moves: &'a [RoutedMove],
+) -> Result<Vec<(MoveTarget, Vec<&'a RoutedMove>)>> {
+    let MoveCause::Transfer { topic, partitions } = &routed_moves[0].moved.cause else {
+        let targets = find_targets(group, source, &routed_moves[0]).await?;
+        let with_all = |target| (target, routed_moves.iter().collect());
+        return Ok(targets.into_iter().map(with_all).collect());
+    };
+    let topic = group.topic().broker().open_topic(topic).ok();
+    let Some(topic) = topic.filter(|it| (1..=it.shared_config().partitions).contains(partitions))
+    else {
+        return Ok(Vec::new());
+    };
+    let mut by_partition = BTreeMap::<u32, Vec<_>>::new();
+    for routed_move in routed_moves {
+        let index = match routed_move.moved.message.ordering_key() {
+            Some(key) => routing::partition_of_key(key, *partitions),
+            None => source.id().index % partitions,
+        };
+        by_partition.entry(index).or_default().push(routed_move);
+    }
+    let with_target = |(index, moves)| {
+        let target = MoveTarget {
+            handle: topic.handle(index)?,
+            topic: topic.clone(),
+            audience: None,
+        };
+        Ok((target, moves))
+    };
+    by_partition.into_iter().map(with_target).collect()
 }
 
 impl RoutedMove {
@@ -184,19 +247,22 @@ impl RoutedMove {
                 DestinationKey::Topics(dead_letter_route.topics.iter().map(Topic::id).collect())
             }
             (None, Some(letter)) => DestinationKey::Source(letter.home),
+            (None, None) if is_transfer(&self.moved) => {
+                DestinationKey::Transfer(self.moved.cause.clone())
+            }
             (None, None) => DestinationKey::Queue,
         }
     }
 }
 
-/// Why the message was dead-lettered, or `None` if the move is a replay.
+/// Why the message was dead-lettered, or `None` if the move is a replay or a transfer.
 fn failure(cause: &MoveCause) -> Option<(DeathCause, &str)> {
     match cause {
         MoveCause::OutOfAttempts { reason } => Some((DeathCause::OutOfAttempts, reason)),
         MoveCause::Rejected { reason } => Some((DeathCause::Rejected, reason)),
         MoveCause::Expired => Some((DeathCause::Expired, "expired")),
         MoveCause::Overflow => Some((DeathCause::Overflow, "dropped to make room")),
-        MoveCause::Replay => None,
+        MoveCause::Replay | MoveCause::Transfer { .. } => None,
     }
 }
 
@@ -266,19 +332,17 @@ async fn send(
     group: &Group,
     source: &PartitionHandle,
     target: &MoveTarget,
-    routed_moves: &[RoutedMove],
+    routed_moves: &[&RoutedMove],
 ) -> Result<usize> {
     let origin = (group.id(), source.id().index);
-    let last_arrival = last_arrival(target, origin).await?;
+    let last_arrival = last_arrival(target, origin, &routed_moves[0].moved).await?;
     let arrived = routed_moves.partition_point(|it| it.moved.sequence <= last_arrival);
     if arrived > 0 {
         return Ok(arrived);
     }
     let topic = &target.topic;
     let mut reservation = Reservation::new(topic.state().admission());
-    let mut messages = routed_moves
-        .iter()
-        .map(|it| repack(group, it, target.audience));
+    let mut messages = routed_moves.iter().map(|it| repack(group, it, target));
     let first = messages.next().expect("there is a move to send");
     let admitted = {
         let attempt = || reserve(&topic.state(), &first, &mut reservation);
@@ -332,12 +396,16 @@ async fn send(
 
 /// The sequence number of the last move that the target's topic has had from `origin`.
 ///
-/// The partition that a source sends to changes when the topic gains partitions. So this also asks
+/// The partition that a source's dead letters go to changes when the topic gains partitions. So this also asks
 /// each one that it would have used while the topic had fewer.
-async fn last_arrival(target: &MoveTarget, origin: MoveSource) -> Result<MoveSequence> {
+async fn last_arrival(
+    target: &MoveTarget,
+    origin: MoveSource,
+    moved: &Move,
+) -> Result<MoveSequence> {
     let (_, source_index) = origin;
     let mut indexes = BTreeSet::from([target.handle.id().index]);
-    if target.audience.is_none() {
+    if moved.cause.makes_dead_letter() {
         let partitions = target.topic.shared_config().partitions;
         indexes.extend((1..=partitions).map(|count| source_index % count));
     }
@@ -373,14 +441,15 @@ fn reserve(
 }
 
 /// Builds the message that the target stores. It keeps its id, and loses its delay, time to live
-/// and producer sequence number.
+/// and producer sequence number. A transferred one keeps what is left of the first two, and any
+/// record of its failure.
 fn repack<'a>(
     group: &Group,
     RoutedMove {
         moved,
         dead_letter_route,
     }: &'a RoutedMove,
-    audience: Option<GroupId>,
+    target: &MoveTarget,
 ) -> Packing<'a> {
     let message = &moved.message;
     let reason = failure(&moved.cause).map(|(_, reason)| reason.to_owned());
@@ -403,12 +472,21 @@ fn repack<'a>(
     let mut attributes = Attributes {
         origin,
         dead_letter,
-        audience,
+        audience: target.audience,
         delay_ms: None,
         ttl_ms: None,
         sequence: None,
         ..message.attributes()
     };
+    if is_transfer(moved) {
+        let before = message.attributes();
+        let now = group.topic().broker().shared().clock.wall_time();
+        (attributes.delay_ms, attributes.ttl_ms) = message.remaining_delay_and_ttl(now);
+        attributes.dead_letter = before.dead_letter;
+        let schemas = &target.topic.state().record.schemas;
+        let newest = schemas.kept().last().map(|it| it.number());
+        attributes.schema_version = newest.or(before.schema_version);
+    }
     let mut history = Vec::new();
     if let Some(DeadLetterRoute { via, deaths, .. }) = dead_letter_route {
         deaths.put(&mut history);

@@ -9,13 +9,14 @@ use super::filter::GroupFilter;
 use super::redrive::{AuditGuard, Redrive, RedriveAction, RedriveProgress};
 use super::scan::Scan;
 use crate::blocking::blocking_forms;
+use crate::broker::Group;
 use crate::broker::admin::paging;
-use crate::broker::{Group, Queue};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::Result;
 use crate::model::limits;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::selection::Selection;
+use crate::model::stored::StoredMessage;
 use crate::shard::operation;
 
 /// How long a listing or a redrive waits for dead letters that are still being moved.
@@ -25,6 +26,8 @@ const STATS_ARRIVAL_TIMEOUT: Duration = Duration::from_millis(50);
 
 impl Group {
     /// Lists up to `max_messages` of this group's dead letters. It changes nothing.
+    ///
+    /// Behind a dead-letter exchange, they are those of the first queue that has any.
     pub async fn dead_letters_async(
         &self,
         from: Cursor,
@@ -33,7 +36,12 @@ impl Group {
         self.topic().require(Right::Consume)?;
         paging::check_page_size(max_messages)?;
         self.await_arrivals().await?;
-        let Some(queue) = self.dead_letter_queue()? else {
+        let Some(queue) = self
+            .holding_queues(Right::Consume)
+            .await?
+            .into_iter()
+            .next()
+        else {
             return Ok(MessagePage::default());
         };
         let filter = GroupFilter {
@@ -45,7 +53,7 @@ impl Group {
             paging::Unsettled::By(queue.id()),
             from,
             max_messages,
-            |letter| filter.accepts(letter),
+            &|letter: &StoredMessage| filter.accepts(letter),
         )
         .await
     }
@@ -75,13 +83,15 @@ impl Group {
         self.await_arrivals().await?;
         let progress = RedriveProgress::default();
         let _audit = AuditGuard::new(self, audit_name, &progress);
-        if let Some(queue) = &self.dead_letter_queue()? {
+        let named = selection.queue.as_deref();
+        if let Some(queue) = &self.holding_queue(named, Right::Admin).await? {
             let redrive = Redrive {
                 queue,
                 action,
                 max_messages,
                 rate_per_sec: selection.rate_per_sec,
                 progress: &progress,
+                ends: None,
             };
             redrive.run().await?;
         }
@@ -93,11 +103,12 @@ impl Group {
     pub(in crate::broker) async fn count_selected(&self, selection: &Selection) -> Result<u64> {
         let max_messages = checked_limit(selection)?;
         self.await_arrivals().await?;
-        let Some(queue) = self.dead_letter_queue()? else {
+        let named = selection.queue.as_deref();
+        let Some(queue) = self.holding_queue(named, Right::Admin).await? else {
             return Ok(0);
         };
         let filter = self.filter(selection);
-        let mut scan = Scan::start(&queue).await?;
+        let mut scan = Scan::start(&queue, None).await?;
         let mut count = 0;
         while count < max_messages
             && let Some(batch) = scan
@@ -116,30 +127,12 @@ impl Group {
         }
     }
 
-    fn dead_letter_queue(&self) -> Result<Option<Queue>> {
-        self.handle().check_open()?;
-        match self
-            .config()
-            .dead_letter_queue()
-            .map(|name| self.topic().broker().unrestricted().open_queue(name))
-            .transpose()
-        {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found,
-        }
-    }
-
-    /// Counts the messages in the dead-letter queue, including the `moving` ones that have not
-    /// arrived.
+    /// Counts its messages in its dead-letter queue, and the `moving` ones if they do not arrive.
     pub(in crate::broker) async fn count_dead_letters(&self, moving: u64) -> Result<u64> {
         let has_arrived = moving == 0 || self.await_moves(STATS_ARRIVAL_TIMEOUT).await?;
         let mut count = if has_arrived { 0 } else { moving };
         if let Ok(Some(queue)) = self.dead_letter_queue() {
-            let depths = queue
-                .topic()
-                .ask_all(operation::CountStaying { group: queue.id() })
-                .await;
-            count += depths.unwrap_or_default().into_iter().sum::<u64>();
+            count += queue.count_dead_letters_of(self.id()).await;
         }
         Ok(count)
     }
@@ -185,7 +178,7 @@ blocking_forms!(Group {
 });
 
 /// Validates `selection`, and returns the most dead letters that it can match.
-fn checked_limit(selection: &Selection) -> Result<u64> {
+pub(in crate::broker) fn checked_limit(selection: &Selection) -> Result<u64> {
     let max_messages = selection.max_messages.unwrap_or(u64::MAX);
     limits::check_range("maxMessages", max_messages, 1, u64::MAX)?;
     limits::check_rate("ratePerSec", selection.rate_per_sec)?;

@@ -1,7 +1,7 @@
 //! The redrive task, which takes messages out of a dead-letter queue in rate-limited batches.
 //!
-//! A group's replay and discard, and an SQS message move task, are each one [`Redrive`]. They
-//! differ in their [`RedriveAction`].
+//! A group's replay and discard, an operator's task and an SQS message move task are each one
+//! [`Redrive`]. They differ in their [`RedriveAction`].
 //!
 //! Invariants:
 //! - Each batch moves its messages exactly once, as a replay or as a transaction. A task that is
@@ -9,28 +9,31 @@
 //! - A message that is in flight stays in the dead-letter queue.
 //! - A task never takes more than its `max_messages`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::filter::{GroupFilter, source_of};
 use super::key_order::{BlockedKeys, into_rounds};
 use super::scan::{Batch, Scan};
-use crate::broker::{Group, Queue};
+use crate::broker::{Group, Queue, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::GroupId;
+use crate::model::ids::{GroupId, MessageId};
 use crate::model::receipt::LeaseOptions;
 use crate::model::rights::Right;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 use crate::model::transaction::Transaction;
-use crate::shard::operation;
+use crate::partition::MoveCause;
+use crate::shard::{operation, yield_if_due};
 
 const MAX_BATCH_MESSAGES: u64 = 256;
 /// A rate limit is applied in this many batches a second, so that the flow is smooth.
 const BATCHES_PER_SEC: f64 = 10.0;
 /// A replay takes a few syncs. If it takes this long, its target is full.
 const REPLAY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How soon a task that is waiting notices that it has been cancelled.
+const CANCEL_CHECK: Duration = Duration::from_millis(100);
 /// How long a batch is leased for while its transaction commits.
 const FORWARD_LEASE: Duration = Duration::from_secs(60);
 
@@ -42,6 +45,9 @@ pub struct Redrive<'a> {
     pub max_messages: u64,
     pub rate_per_sec: Option<f64>,
     pub progress: &'a RedriveProgress,
+    /// For an operator's task, the offsets at which it stops. It then also waits for room for as
+    /// long as that takes, since no caller is waiting for it.
+    pub ends: Option<&'a [u64]>,
 }
 
 /// Which messages a redrive takes, where they go, and which rights that needs.
@@ -52,11 +58,17 @@ pub enum RedriveAction<'a> {
     Discard(GroupFilter<'a>),
     /// Returns every dead letter to the group that failed it, and never ahead of an earlier one
     /// with the same ordering key. Needs `consume` on the queue and `publish` on each source.
-    ReturnToSources,
+    ReturnToSources(Ids<'a>),
+    /// Moves messages to another topic as they are. Needs `consume` and `admin` on the queue, and
+    /// `publish` on the destination.
+    Transfer(&'a Topic, Ids<'a>),
     /// Moves every message to another queue, where it is a new message. Needs `consume` on the
     /// queue and `publish` on the destination.
     Forward(&'a Queue),
 }
+
+/// If given, only the messages with these ids are taken.
+pub type Ids<'a> = Option<&'a HashSet<MessageId>>;
 
 /// Lets any thread watch a redrive and cancel it.
 #[derive(Default)]
@@ -82,12 +94,17 @@ impl RedriveProgress {
         self.count.load(Relaxed)
     }
 
+    pub fn take_back(&self, count: u64) {
+        let lower = |done: u64| Some(done.saturating_sub(count));
+        self.count.fetch_update(Relaxed, Relaxed, lower).ok();
+    }
+
     /// Stops the task before its next batch.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Relaxed);
     }
 
-    fn is_cancelled(&self) -> bool {
+    pub fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Relaxed)
     }
 }
@@ -100,11 +117,29 @@ impl RedriveAction<'_> {
             Self::Replay(filter) | Self::Discard(filter) => {
                 filter.group.topic().require(Right::Admin)
             }
-            Self::ReturnToSources => queue.topic().require(Right::Consume),
+            Self::ReturnToSources(_) => queue.topic().require(Right::Consume),
+            Self::Transfer(destination, _) => {
+                queue.topic().require(Right::Consume)?;
+                queue.topic().require(Right::Admin)?;
+                destination.require(Right::Publish)
+            }
             Self::Forward(destination) => {
                 queue.topic().require(Right::Consume)?;
                 destination.topic().require(Right::Publish)
             }
+        }
+    }
+}
+
+impl RedriveAction<'_> {
+    /// Whether it takes a message that it comes across.
+    pub fn selects(&self, message: &StoredMessage) -> bool {
+        match self {
+            Self::Replay(filter) | Self::Discard(filter) => filter.accepts(message),
+            Self::ReturnToSources(ids) | Self::Transfer(_, ids) => {
+                ids.is_none_or(|ids| ids.contains(&message.id()))
+            }
+            Self::Forward(_) => true,
         }
     }
 }
@@ -115,20 +150,27 @@ impl Redrive<'_> {
         let started = self.queue.topic().broker().shared().now();
         match &self.action {
             RedriveAction::Replay(filter) => {
-                let mut scan = Scan::start(self.queue).await?;
-                while let Some(batch) = self.next_batch(&mut scan, Some(filter), started).await? {
+                let mut scan = Scan::start(self.queue, self.ends).await?;
+                while let Some(batch) = self.next_batch(&mut scan, started).await? {
                     self.replay(filter.group, batch).await?;
                 }
                 Ok(RedriveEnd::Finished)
             }
-            RedriveAction::Discard(filter) => {
-                let mut scan = Scan::start(self.queue).await?;
-                while let Some(batch) = self.next_batch(&mut scan, Some(filter), started).await? {
+            RedriveAction::Discard(_) => {
+                let mut scan = Scan::start(self.queue, self.ends).await?;
+                while let Some(batch) = self.next_batch(&mut scan, started).await? {
                     self.discard(batch).await?;
                 }
                 Ok(RedriveEnd::Finished)
             }
-            RedriveAction::ReturnToSources => self.return_to_sources(started).await,
+            RedriveAction::Transfer(destination, _) => {
+                let mut scan = Scan::start(self.queue, self.ends).await?;
+                while let Some(batch) = self.next_batch(&mut scan, started).await? {
+                    self.transfer(destination, batch).await?;
+                }
+                Ok(RedriveEnd::Finished)
+            }
+            RedriveAction::ReturnToSources(_) => self.return_to_sources(started).await,
             RedriveAction::Forward(destination) => self.forward(destination, started).await,
         }
     }
@@ -151,23 +193,20 @@ impl Redrive<'_> {
             let shared = self.queue.topic().broker().shared();
             let elapsed = Duration::try_from_secs_f64(self.progress.count() as f64 / rate);
             let due = started + elapsed.unwrap_or(Duration::MAX);
-            shared.sleep(due - shared.now()).await?;
+            while shared.now() < due && !self.progress.is_cancelled() {
+                shared.sleep(CANCEL_CHECK.min(due - shared.now())).await?;
+            }
         }
         Ok(!self.progress.is_cancelled())
     }
 
     /// Reads first and throttles second, so that the task does not sleep after its last batch.
-    async fn next_batch(
-        &self,
-        scan: &mut Scan<'_>,
-        filter: Option<&GroupFilter<'_>>,
-        started: Time,
-    ) -> Result<Option<Batch>> {
+    async fn next_batch(&self, scan: &mut Scan<'_>, started: Time) -> Result<Option<Batch>> {
         let size = self.batch_size();
         if size == 0 {
             return Ok(None);
         }
-        let keep = |letter: &StoredMessage| filter.is_none_or(|filter| filter.accepts(letter));
+        let keep = |letter: &StoredMessage| self.action.selects(letter);
         match scan.next_batch(size, keep).await? {
             Some(batch) if self.throttle(started).await? => Ok(Some(batch)),
             _ => Ok(None),
@@ -181,22 +220,58 @@ impl Redrive<'_> {
 
     /// Returns dead letters to `source`, and waits until they have arrived.
     async fn replay(&self, source: &Group, batch: Batch) -> Result<()> {
-        let partition = self.queue.topic().handle(batch.partition)?;
-        let replay = operation::ReplayDeadLetters {
-            group: self.queue.id(),
-            letters: batch.letters,
+        self.move_batch(batch, MoveCause::Replay, source.topic())
+            .await
+    }
+
+    /// Fails before it moves any of a batch if the destination would refuse one of them.
+    async fn transfer(&self, destination: &Topic, batch: Batch) -> Result<()> {
+        destination.state().admission().check_open()?;
+        let producer = destination.producer();
+        for message in &batch.letters {
+            producer.check(&message.to_message()).map_err(|error| {
+                Error::new(error.kind(), format!("message {}: {error}", message.id()))
+            })?;
+            yield_if_due().await;
+        }
+        let cause = MoveCause::Transfer {
+            topic: destination.name().to_owned(),
+            partitions: destination.shared_config().partitions,
         };
-        self.add_progress(partition.call(replay).await?);
+        self.move_batch(batch, cause, destination).await
+    }
+
+    async fn move_batch(&self, batch: Batch, cause: MoveCause, destination: &Topic) -> Result<()> {
+        let partition = self.queue.topic().handle(batch.partition)?;
+        let begin = operation::BeginMoves {
+            group: self.queue.id(),
+            messages: batch.letters,
+            cause,
+        };
+        self.add_progress(partition.call(begin).await?);
+        if self.ends.is_some() {
+            return self.await_task_moves().await;
+        }
         if self.queue.await_moves(REPLAY_TIMEOUT).await? {
             return Ok(());
         }
-        let topic = source.topic().name();
+        let topic = destination.name();
         let count = self.progress.count();
         let advice = "they go in as it makes room, and the rest are still dead letters";
         Err(Error::new(
             ErrorKind::Full,
             format!("{topic:?} is full after {count} were replayed; {advice}"),
         ))
+    }
+
+    /// A task waits for as long as its destination is full, unless it is stopped.
+    pub async fn await_task_moves(&self) -> Result<()> {
+        while !self.queue.await_moves(CANCEL_CHECK).await? && !self.progress.is_cancelled() {}
+        if self.progress.is_cancelled() && matches!(self.action, RedriveAction::Transfer(..)) {
+            // Those that the destination has no room for come back, which changes the count.
+            self.queue.await_moves(REPLAY_TIMEOUT).await?;
+        }
+        Ok(())
     }
 
     async fn discard(&self, batch: Batch) -> Result<()> {
@@ -211,10 +286,10 @@ impl Redrive<'_> {
 
     async fn return_to_sources(&self, started: Time) -> Result<RedriveEnd> {
         let broker = self.queue.topic().broker();
-        let mut scan = Scan::start(self.queue).await?;
+        let mut scan = Scan::start(self.queue, self.ends).await?;
         let mut blocked = BlockedKeys::default();
         let mut has_unknown_source = false;
-        while let Some(batch) = self.next_batch(&mut scan, None, started).await? {
+        while let Some(batch) = self.next_batch(&mut scan, started).await? {
             let mut by_source = BTreeMap::<GroupId, (Group, Vec<_>)>::new();
             for letter in batch.letters {
                 let Some(source) = source_of(broker, &letter) else {
@@ -335,7 +410,7 @@ mod tests {
 
     use super::*;
     use crate::blocking::block_on;
-    use crate::model::rights::Rights;
+    use crate::model::rights::{Grant, Rights};
     use crate::{Broker, Cursor, Message, Nack, QueueConfig};
 
     #[test]
@@ -360,14 +435,18 @@ mod tests {
         let progress = RedriveProgress::default();
         let redrive_as = |consume: &str, publish: &[&str]| {
             let rights = Arc::new(Rights {
-                consume: vec![consume.to_owned()],
-                publish: publish.iter().map(|name| name.to_string()).collect(),
-                namespaces: vec!["*".to_owned()],
+                grants: vec![Grant {
+                    consume: vec![consume.to_owned()],
+                    publish: publish.iter().map(|name| name.to_string()).collect(),
+                    namespaces: vec!["*".to_owned()],
+                    ..Grant::default()
+                }],
                 ..Rights::default()
             });
             let redrive = Redrive {
                 queue: &broker.restricted(&rights).open_queue("jobs.dlq").unwrap(),
-                action: RedriveAction::ReturnToSources,
+                action: RedriveAction::ReturnToSources(None),
+                ends: None,
                 max_messages: 1,
                 rate_per_sec: None,
                 progress: &progress,

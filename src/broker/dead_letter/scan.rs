@@ -25,9 +25,14 @@ pub struct Batch {
 }
 
 impl<'a> Scan<'a> {
-    pub async fn start(queue: &'a Queue) -> Result<Self> {
+    /// With `ends`, it stops at those offsets, which are by partition.
+    pub async fn start(queue: &'a Queue, ends: Option<&[u64]>) -> Result<Self> {
         let partitions = queue.offsets_async().await?.into_iter().rev();
-        let unread = partitions.map(|it| (it.partition, Offset(it.committed)..Offset(it.end)));
+        let unread = partitions.map(|it| {
+            let given = |ends: &[u64]| ends.get(it.partition as usize).copied().unwrap_or(0);
+            let end = ends.map_or(it.end, given);
+            (it.partition, Offset(it.committed)..Offset(end))
+        });
         Ok(Self {
             queue,
             unread: unread.collect(),
@@ -50,7 +55,7 @@ impl<'a> Scan<'a> {
                 Some(self.queue.id()),
                 start,
                 max_messages,
-                |message| message.offset >= end || keep(message),
+                &|message: &StoredMessage| message.offset >= end || keep(message),
             )
             .await?;
             if !page.is_last {

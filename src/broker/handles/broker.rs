@@ -10,6 +10,7 @@ use crate::broker::access::Access;
 use crate::broker::admin::stats;
 use crate::broker::catalog::{CatalogHandle, Declaration};
 use crate::broker::startup::threads::Threads;
+use crate::broker::tasks::RunningTasks;
 use crate::broker::transactions::{self, TransactionRegistry};
 use crate::broker::{Backup, BrokerBuilder, Exchange, INTERNAL_NAMESPACE, Queue, Topic, missing};
 use crate::model::config::{QueueConfig, TopicConfig};
@@ -41,6 +42,7 @@ struct Components {
     epoch: OnceLock<Epoch>,
     catalog: Arc<CatalogHandle>,
     transactions: TransactionRegistry,
+    running_tasks: RunningTasks,
 }
 
 impl Broker {
@@ -222,6 +224,7 @@ impl Broker {
             transactions: TransactionRegistry::new(shared.shard_count()),
             shared,
             epoch: OnceLock::new(),
+            running_tasks: RunningTasks::default(),
             catalog,
         };
         Self {
@@ -304,6 +307,10 @@ impl Broker {
         &self.components.transactions
     }
 
+    pub(in crate::broker) fn running_tasks(&self) -> &RunningTasks {
+        &self.components.running_tasks
+    }
+
     /// Numbers the starts of the broker, or a cluster's primaries.
     pub(crate) fn epoch(&self) -> Epoch {
         *self.components.epoch.get().expect("it serves")
@@ -361,7 +368,7 @@ impl Broker {
     }
 
     /// With `existing`, it fails unless `name` is still that topic.
-    pub(in crate::broker) async fn declare(
+    pub(crate) async fn declare(
         &self,
         name: &str,
         existing: Option<&Topic>,

@@ -13,7 +13,9 @@ use crate::model::time::Time;
 use crate::partition::Settlement;
 #[cfg(feature = "server")]
 use crate::shard::BatchEntry;
-use crate::shard::{Claim, GroupHandle, Leased, RequestWait, ShardRef, SyncTiming, current_shard};
+use crate::shard::{
+    Claim, ConsumerGuard, GroupHandle, Leased, RequestWait, ShardRef, SyncTiming, current_shard,
+};
 #[cfg(feature = "server")]
 use crate::storage::SegmentFault;
 
@@ -28,6 +30,8 @@ pub struct Consumer {
     group: Group,
     /// The partition that it claims from next.
     next_partition: AtomicU32,
+    /// A front end counts its consumers by itself, since it makes a handle for each request.
+    guard: Option<ConsumerGuard>,
 }
 
 impl Clone for Consumer {
@@ -35,6 +39,7 @@ impl Clone for Consumer {
         Self {
             group: self.group.clone(),
             next_partition: self.next_partition.load(Relaxed).into(),
+            guard: self.guard.as_ref().map(|_| self.group.add_consumer()),
         }
     }
 }
@@ -44,10 +49,12 @@ consumer_methods!();
 
 impl Consumer {
     pub(in crate::broker) fn new(group: Group) -> Self {
-        if current_shard().is_none() {
+        let is_of_library = current_shard().is_none();
+        if is_of_library {
             group.topic().broker().shared().note_library_consumer();
         }
         Self {
+            guard: is_of_library.then(|| group.add_consumer()),
             group,
             next_partition: AtomicU32::new(0),
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::blocking::blocking_forms;
 use crate::broker::admin::paging;
-use crate::broker::admin::paging::Unsettled;
+use crate::broker::admin::paging::{Filter, Unsettled};
 use crate::broker::catalog::Declaration;
 use crate::broker::directory::GroupEntry;
 use crate::broker::{Consumer, Topic};
@@ -14,9 +14,10 @@ use crate::model::ids::{GroupId, Offset};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::stats::{GroupOffsets, GroupStats};
+use crate::model::stored::StoredMessage;
 use crate::partition::Search;
 use crate::shard::operation::{self, GroupRef};
-use crate::shard::{GroupHandle, ShardRef};
+use crate::shard::{ConsumerGuard, GroupHandle, ShardRef};
 
 /// How many turns stats wait for a partition that is still indexing its delays.
 const COUNTING_TURNS: u32 = 64;
@@ -125,7 +126,8 @@ impl Group {
         let mut sum = GroupStats::default();
         parts.into_iter().for_each(|part| sum.absorb(part));
         sum.topic = self.topic.sum_stats([sum.topic]);
-        sum.dead_letters = self.count_dead_letters(sum.moving).await?;
+        sum.dead_letters = self.count_dead_letters(sum.dead_letters).await?;
+        sum.consumers = self.handle.consumers();
         Ok(sum)
     }
 
@@ -151,6 +153,16 @@ impl Group {
     /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It
     /// changes nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
+        self.browse(from, max_messages, &|_: &StoredMessage| true)
+            .await
+    }
+
+    pub(crate) async fn browse(
+        &self,
+        from: Cursor,
+        max_messages: usize,
+        filter: &impl Filter,
+    ) -> Result<MessagePage> {
         self.topic.require(Right::Consume)?;
         let unsettled = match self.is_position {
             true => Unsettled::From(
@@ -167,7 +179,7 @@ impl Group {
             unsettled,
             from,
             max_messages,
-            |_| true,
+            filter,
         )
         .await
     }
@@ -250,6 +262,10 @@ impl Group {
             .await?;
         self.audit("delete", lag);
         Ok(())
+    }
+
+    pub(crate) fn add_consumer(&self) -> ConsumerGuard {
+        self.handle.as_arc().add_consumer()
     }
 
     pub(crate) fn id(&self) -> GroupId {

@@ -221,6 +221,7 @@ impl Producer {
             .options
             .as_ref()
             .filter(|it| it.dedupe_key.is_some() || it.sequence.is_some())
+            .filter(|it| it.imported.as_ref().is_none_or(|it| it.origin.is_none()))
         else {
             return Ok(None);
         };

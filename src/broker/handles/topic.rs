@@ -17,6 +17,7 @@ use crate::model::ids::{Offset, TopicId};
 use crate::model::page::ReadPage;
 use crate::model::rights::Right;
 use crate::model::stats::{PartitionOffsets, TopicStats};
+use crate::model::stored::StoredMessage;
 use crate::model::time::WallTime;
 use crate::partition::Search;
 use crate::shard::operation::{self, Request};
@@ -131,7 +132,9 @@ impl Topic {
             Position::Offset(offset) => Offset(offset).min(Offset::LIMIT),
             position => locate(&handle, position).await?,
         };
-        let page = paging::read_partition(&handle, None, from, max_messages, |_| true).await?;
+        let page =
+            paging::read_partition(&handle, None, from, max_messages, &|_: &StoredMessage| true)
+                .await?;
         Ok(ReadPage {
             messages: page.messages,
             next_offset: page.next.0,

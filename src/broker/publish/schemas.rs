@@ -24,13 +24,13 @@ impl TopicState {
     #[inline]
     pub fn pack<'a>(&self, message: &'a Message) -> Result<Packing<'a>> {
         let packing = Packing::of(message, || self.admission().shared.clock.wall_time())?;
-        self.check_and_stamp(
-            packing,
-            message
-                .options
-                .as_ref()
-                .and_then(|options| options.schema_version),
-        )
+        let options = message.options.as_deref();
+        let mut named = options.and_then(|options| options.schema_version);
+        // An imported message's version is that of another topic's schema.
+        if options.is_some_and(|options| options.imported.is_some()) {
+            named.take_if(|it| self.record.schemas.find("", *it).is_err());
+        }
+        self.check_and_stamp(packing, named)
     }
 
     /// The same for a message that a client has packed.
@@ -65,10 +65,21 @@ impl Topic {
     /// as it says. Adding the newest one again changes nothing, so a program can do this at each
     /// start.
     pub async fn add_schema_async(&self, schema: Schema) -> Result<u32> {
+        self.add_schema_as(None, schema).await
+    }
+
+    /// With a `number` above the next, it leaves those between unused.
+    pub(crate) async fn add_schema_as(&self, number: Option<u32>, schema: Schema) -> Result<u32> {
         self.require(Right::Admin)?;
         loop {
             let after = self.state().record.schemas.clone();
-            let version = successor(after.clone(), self.name().to_owned(), schema.clone()).await?;
+            let version = successor(
+                after.clone(),
+                self.name().to_owned(),
+                number,
+                schema.clone(),
+            )
+            .await?;
             let number = version.number();
             match self
                 .change_schemas(SchemaChange::Add { after, version })
@@ -131,7 +142,18 @@ blocking_forms!(Topic {
 
 /// Compiles and compares on a thread of its own, since the caller's may be a shard, and one schema
 /// at a time.
-async fn successor(schemas: Schemas, topic: String, schema: Schema) -> Result<Arc<Version>> {
+pub(in crate::broker) async fn successor(
+    mut schemas: Schemas,
+    topic: String,
+    number: Option<u32>,
+    schema: Schema,
+) -> Result<Arc<Version>> {
+    if let Some(skipped) = number
+        .map(|it| it.saturating_sub(1))
+        .filter(|it| *it > schemas.last_number())
+    {
+        schemas.remove(skipped);
+    }
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().await;
     let (reply, answer) = flume::bounded(1);

@@ -24,7 +24,9 @@ use crate::partition::Boot;
 use crate::shard::{
     Detach, LoggedTimes, Recovery, Shard, Shared, Sizes, disk_space, start_storage,
 };
-use crate::storage::{Catalog, CatalogFile, CatalogRecord, Dir, FileName, FreshIds, Generation};
+use crate::storage::{
+    Catalog, CatalogFile, CatalogRecord, ConfigInterner, Dir, FileName, FreshIds, Generation,
+};
 
 type Files = BTreeMap<FileName, u64>;
 
@@ -126,14 +128,15 @@ pub(super) async fn recover(shard: &Shard, seed: u64, detach: Option<Detach>) ->
         seed: seed.rotate_left(32) ^ old.salt,
     };
 
-    let mut directory = Directory::new(catalog.router.clone());
+    let mut directory = Directory::new(&catalog);
+    let mut interner = ConfigInterner::default();
     let mut specs = Vec::from_iter((0..shared.shard_count()).map(|_| Vec::new()));
     let topics = match is_member {
         true => catalog.topics.clone(),
         false => std::mem::take(&mut catalog.topics),
     };
     for (topic, groups) in topics.into_values() {
-        let state = TopicState::new(shared, None, topic, groups);
+        let state = TopicState::new(shared, &directory, &mut interner, topic, groups);
         state
             .specs()
             .for_each(|spec| specs[spec.handle.shard()].push(spec));
@@ -184,7 +187,9 @@ pub(super) async fn serve(
     try_join_all((0..shared.shard_count()).map(serve)).await?;
     let writer = CatalogWriter::new(shard, installer, state);
     shard.host().spawn(Box::pin(writer.run()));
-    transactions::recover(broker, shard.host()).await
+    transactions::recover(broker, shard.host()).await?;
+    crate::broker::tasks::resume(broker);
+    Ok(())
 }
 
 async fn read_catalog(dir: &Dir, blank: Catalog, is_member: bool) -> Result<(Catalog, Files)> {

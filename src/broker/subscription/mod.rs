@@ -37,9 +37,9 @@ use super::{Consumer, Delivery, Group, Topic};
 use crate::model::error::{Error, Result};
 use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
 use crate::model::time::Time;
-use crate::shard::SyncTiming;
-pub use crate::shard::subscribers::{Owner, Rules, Sharing};
+pub use crate::shard::subscribers::{Owner, Rules, Sharing, Subscribed};
 use crate::shard::subscribers::{Subscriber, SubscriptionId};
+use crate::shard::{ConsumerGuard, SyncTiming};
 use crate::storage::SegmentFault;
 
 /// A subscription with this many timed leases gets no more until it settles some, or they run out.
@@ -85,6 +85,10 @@ pub enum Disconnect {
 }
 
 pub struct Subscription {
+    id: SubscriptionId,
+    owner: Arc<Owner>,
+    /// It counts among its group's consumers until it is cancelled.
+    guard: Cell<Option<ConsumerGuard>>,
     topic: Topic,
     /// A subscription to a topic's log has none, and takes no leases.
     consumer: Option<Consumer>,
@@ -113,11 +117,20 @@ impl Subscription {
     fn new(topic: &Topic, consumer: Option<Consumer>, options: SubscriptionOptions) -> Self {
         let subscriber = Subscriber {
             id: SubscriptionId::random(),
-            owner: options.owner,
+            owner: options.owner.clone(),
             group: consumer.as_ref().map(|it| it.group().name().into()),
             rules: options.rules,
         };
+        let subscribed = Subscribed {
+            namespace: topic.broker().access().namespace().clone(),
+            topic: topic.name().into(),
+            group: subscriber.group.clone(),
+        };
+        options.owner.add_subscription(subscriber.id, subscribed);
         Self {
+            id: subscriber.id,
+            owner: options.owner,
+            guard: consumer.as_ref().map(|it| it.group().add_consumer()).into(),
             topic: topic.clone(),
             consumer,
             lease_kind: options.lease_kind,
@@ -141,6 +154,7 @@ impl Subscription {
     /// With `deletes_if_last`, it returns whether it was the last. The topic then takes no
     /// subscriber, and the caller must delete it.
     pub async fn cancel(&self, deletes_if_last: bool) -> bool {
+        self.guard.take();
         self.membership.cancel(deletes_if_last).await
     }
 
@@ -251,6 +265,7 @@ impl Subscription {
     pub fn lease_options(&self, max_messages: usize) -> LeaseOptions {
         LeaseOptions {
             is_endless: self.lease_kind != LeaseKind::Timed,
+            holder: Some(self.owner.id),
             ..LeaseOptions::new(max_messages)
         }
     }
@@ -430,6 +445,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
+        self.owner.remove_subscription(self.id);
         if self.returns_leases_on_drop.get() {
             self.requeue_all(Disconnect::Lost);
         }

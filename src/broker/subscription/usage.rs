@@ -18,15 +18,19 @@ impl<'a> TopicUsage<'a> {
 
     /// Oldest first.
     pub async fn subscribers(&self) -> Result<Vec<Subscriber>> {
-        self.0.require(Right::Admin)?;
+        self.0.broker().access().require_to_watch(self.0.name())?;
         self.ask(SubscriberCommand::List).await
     }
 
     /// Closes the connection with this id, if it has a subscription to the topic. Returns whether
     /// it has.
     pub async fn disconnect(&self, owner_id: &str) -> Result<bool> {
+        self.0.require(Right::Admin)?;
         let subscribers = self.subscribers().await?;
-        let Some(found) = subscribers.iter().find(|it| it.owner.id == owner_id) else {
+        let Some(found) = subscribers
+            .iter()
+            .find(|it| it.owner.id.to_string() == owner_id)
+        else {
             return Ok(false);
         };
         found.owner.close();

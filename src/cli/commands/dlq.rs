@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 
 use super::resource::{Limit, Resource};
+use super::task;
 use crate::cli::config::units;
 use crate::cli::output::consent::{Consent, Removed};
 use crate::cli::output::table::Column;
 use crate::cli::remote::{QueueOrGroup, Remote};
-use crate::{Error, MessageId, Result};
+use crate::{Error, ErrorKind, MessageId, Result};
 
 const COLUMNS: &[Column] = &[
     ("ID", "/id"),
@@ -46,6 +47,12 @@ enum Action {
         /// No more than this many a second
         #[arg(long, value_parser = units::rate)]
         rate: Option<f64>,
+        /// The queue that has them, if a dead-letter exchange leads to several
+        #[arg(long, value_name = "QUEUE")]
+        from: Option<String>,
+        /// Start the task and exit; `tolva task` watches and stops it
+        #[arg(long)]
+        background: bool,
     },
     /// Delete dead letters permanently
     Discard {
@@ -59,7 +66,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct SelectionArgs {
+pub struct SelectionArgs {
     /// Those with these ids
     ids: Vec<MessageId>,
 
@@ -75,11 +82,11 @@ struct SelectionArgs {
 impl SelectionArgs {
     /// Builds the request. An empty list of ids is an error and does not mean "all", because it may
     /// come from an empty shell substitution.
-    fn request(&self, rate: Option<f64>) -> Result<Value> {
+    pub fn request(&self, rate: Option<f64>, noun: &str) -> Result<Value> {
         if self.ids.is_empty() && self.count.is_none() && !self.all {
-            return Err(Error::invalid(
-                "say which dead letters: give their ids, --count or --all",
-            ));
+            return Err(Error::invalid(format!(
+                "say which {noun}: give their ids, --count or --all"
+            )));
         }
         let ids = Some(&self.ids).filter(|ids| !ids.is_empty());
         Ok(json!({"ids": ids, "maxMessages": self.count, "ratePerSec": rate}))
@@ -92,24 +99,45 @@ impl Dlq {
         let (Action::List { source, .. }
         | Action::Replay { source, .. }
         | Action::Discard { source, .. }) = &self.action;
-        source.open(&client)?;
-        let owner = match &source.group {
-            Some(group) => Resource::group(&self.remote, &client, &source.queue, group),
-            None => Resource::queue(&self.remote, &client, &source.queue),
-        };
+        let owner = Resource::consumed(&self.remote, &client, source)?;
         match &self.action {
-            Action::List { limit, .. } => owner.browse("/dead-letters", limit, COLUMNS),
+            Action::List { limit, .. } => {
+                owner.browse("/dead-letters", &Value::Null, limit, COLUMNS)
+            }
             Action::Replay {
-                selection, rate, ..
+                selection,
+                rate,
+                from,
+                background,
+                ..
             } => {
-                let reply =
-                    owner.call("POST", "/dead-letters/replay", &selection.request(*rate)?)?;
+                let mut request = selection.request(*rate, "dead letters")?;
+                request["from"] = json!(from);
+                let started = match owner.call("POST", "/dead-letters/start-replay", &request) {
+                    // No queue holds dead letters, so there is nothing for a task to do.
+                    Err(error)
+                        if error.kind() == ErrorKind::Conflict
+                            && owner.get("")?["stats"]["deadLetters"] == 0
+                            && !background =>
+                    {
+                        return owner.report_count(
+                            &json!({"replayed": 0}),
+                            "replayed",
+                            "dead letter",
+                        );
+                    }
+                    started => started?,
+                };
+                if *background {
+                    return task::report_start(&self.remote, &started);
+                }
+                let reply = json!({"replayed": task::wait_for(&client, started)?["done"]});
                 owner.report_count(&reply, "replayed", "dead letter")
             }
             Action::Discard {
                 selection, consent, ..
             } => owner.report_count(
-                &discard(&owner, selection.request(None)?, consent)?,
+                &discard(&owner, selection.request(None, "dead letters")?, consent)?,
                 "discarded",
                 "dead letter",
             ),

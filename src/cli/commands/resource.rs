@@ -9,11 +9,12 @@ use crate::cli::output::consent::{Consent, Removed};
 use crate::cli::output::table;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{counted, note};
-use crate::cli::remote::Remote;
-use crate::client::{Client, check_named, escape};
-use crate::limits::MAX_BATCH_MESSAGES;
+use crate::cli::remote::{QueueOrGroup, Remote};
+use crate::client::{self, Client, check_named, escape};
+use crate::limits::{MAX_BATCH_MESSAGES, MAX_PAGE_ITEMS};
 use crate::{Error, ErrorKind, Result};
 
+pub const NAMESPACE_COLUMN: Column = ("NAMESPACE", "/namespace");
 pub const BACKLOG_COLUMNS: &[Column] = &[
     ("NAME", "/name"),
     ("VISIBLE", "/stats/visible"),
@@ -21,10 +22,13 @@ pub const BACKLOG_COLUMNS: &[Column] = &[
     ("DELAYED", "/stats/delayed"),
     ("DEAD", "/stats/deadLetters"),
     ("OLDEST", "/stats/oldestVisibleAgeMs"),
+    ("CONSUMERS", "/stats/consumers"),
     ("PAUSED", "/paused"),
 ];
-const MESSAGE_COLUMNS: &[Column] = &[
+pub const UNSETTLED_COLUMNS: &[Column] = &[
     ("ID", "/id"),
+    ("STATE", "/state"),
+    ("ATTEMPTS", "/attempts"),
     ("PUBLISHED", "/publishedAtMs"),
     ("KEY", "/orderingKey"),
     ("BODY", "/body"),
@@ -34,7 +38,7 @@ const MESSAGE_COLUMNS: &[Column] = &[
 pub struct Limit {
     /// Show up to this many
     #[arg(short = 'n', long, default_value = "20", value_parser = units::count::<usize>)]
-    count: usize,
+    pub count: usize,
 }
 
 pub struct Resource<'a> {
@@ -45,20 +49,74 @@ pub struct Resource<'a> {
     pub label: String,
 }
 
-/// Fetches every page of the list `kind` under the path `parent`.
-pub fn all(client: &Client, parent: &str, kind: &str) -> Result<Vec<Value>> {
-    let mut items = Vec::new();
-    let mut after = Some(String::new());
-    while let Some(name) = after {
-        let page = client.call(
-            "GET",
-            &format!("{parent}/{kind}?limit=1000&after={}", escape(&name)),
-            &Value::Null,
-        )?;
-        items.extend(page[kind].as_array().into_iter().flatten().cloned());
-        after = page["next"].as_str().map(str::to_owned);
+/// The start of a list.
+pub struct Listed {
+    pub items: Vec<Value>,
+    has_more: bool,
+}
+
+impl Listed {
+    /// What follows the table.
+    pub fn hint(&self) -> &'static str {
+        if self.has_more {
+            "\nthere may be more; raise --count"
+        } else {
+            ""
+        }
     }
-    Ok(items)
+}
+
+/// Adds an object's fields to a path as its query string. Those that are `null` are left out.
+pub fn with_query(path: &str, query: &Value) -> String {
+    let fields = query.as_object().into_iter().flatten();
+    let pairs = fields
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| {
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned);
+            format!("{name}={}", escape(&text))
+        });
+    format!("{path}?{}", Vec::from_iter(pairs).join("&"))
+}
+
+/// Follows `next` until there are `most` items. `get` is given how many are wanted, and the cursor.
+fn follow_pages(
+    field: &str,
+    most: usize,
+    get: impl Fn(usize, Option<&str>) -> Result<Value>,
+) -> Result<Listed> {
+    let mut items = Vec::new();
+    let mut after = None;
+    loop {
+        let mut page = get(most - items.len(), after.as_deref())?;
+        items.append(page[field].as_array_mut().unwrap_or(&mut Vec::new()));
+        after = page["next"].as_str().map(str::to_owned);
+        if after.is_none() || items.len() >= most {
+            let has_more = after.is_some();
+            return Ok(Listed { items, has_more });
+        }
+    }
+}
+
+/// Fetches up to `most` items of the list `kind` under the path `parent`.
+pub fn fetch_pages(
+    client: &Client,
+    parent: &str,
+    kind: &str,
+    query: &Value,
+    most: usize,
+) -> Result<Listed> {
+    follow_pages(kind, most, |wanted, after| {
+        let mut query = query.clone();
+        query["limit"] = wanted.min(MAX_PAGE_ITEMS).into();
+        query["after"] = after.into();
+        client.call(
+            "GET",
+            &with_query(&format!("{parent}/{kind}"), &query),
+            &Value::Null,
+        )
+    })
 }
 
 pub fn topic_path(name: &str) -> String {
@@ -72,15 +130,25 @@ pub fn list(
     kind: &str,
     columns: &[Column],
 ) -> Result<()> {
-    let items = all(client, parent, kind)?;
-    let text = || {
-        if items.is_empty() {
-            format!("there are no {kind}")
-        } else {
-            table(columns, &items)
+    let found = fetch_pages(client, parent, kind, &Value::Null, usize::MAX)?;
+    report_list(remote, kind, columns, found)
+}
+
+pub fn report_list(
+    remote: &Remote,
+    kind: &str,
+    columns: &[Column],
+    mut found: Listed,
+) -> Result<()> {
+    remote.report(&serde_json::json!({kind: found.items}), || {
+        if found.items.is_empty() {
+            return format!("there are no {kind}");
         }
-    };
-    remote.report(&serde_json::json!({kind: items}), text)
+        for item in &mut found.items {
+            item["namespace"] = super::namespace::shown(&item["namespace"]).into();
+        }
+        table(columns, &found.items) + found.hint()
+    })
 }
 
 impl<'a> Resource<'a> {
@@ -121,6 +189,24 @@ impl<'a> Resource<'a> {
         }
     }
 
+    pub fn policy(remote: &'a Remote, client: &'a Client, name: &str) -> Self {
+        Self {
+            remote,
+            client,
+            path: format!("/v1/policies/{}", escape(name)),
+            label: format!("policy {name:?}"),
+        }
+    }
+
+    /// Fails if there is no such queue or group.
+    pub fn consumed(remote: &'a Remote, client: &'a Client, source: &QueueOrGroup) -> Result<Self> {
+        source.open(client)?;
+        Ok(match &source.group {
+            Some(group) => Self::group(remote, client, &source.queue, group),
+            None => Self::queue(remote, client, &source.queue),
+        })
+    }
+
     pub fn call(&self, method: &str, route: &str, body: &Value) -> Result<Value> {
         check_named(&self.path)?;
         self.client
@@ -133,25 +219,32 @@ impl<'a> Resource<'a> {
 
     pub fn create(&self, settings: Map<String, Value>) -> Result<()> {
         match self.get("") {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.put(settings, "created"),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.store("PUT", settings, "created")
+            }
             Ok(found) if settings.is_empty() => self
                 .remote
                 .report(&found, || format!("{} exists already", self.label)),
-            found => found.and_then(|_| self.put(settings, "changed the existing")),
+            found => found.and_then(|_| self.store("PUT", settings, "changed the existing")),
         }
     }
 
-    pub fn set(&self, settings: Map<String, Value>) -> Result<()> {
+    pub fn set(&self, mut settings: Map<String, Value>) -> Result<()> {
         if settings.is_empty() {
             return Err(Error::invalid(
                 "give a setting to change; --help lists them",
             ));
         }
-        self.get("").and_then(|_| self.put(settings, "changed"))
+        settings
+            .get_mut("backoff")
+            .into_iter()
+            .for_each(client::replace_backoff);
+        self.get("")
+            .and_then(|_| self.store("PATCH", settings, "changed"))
     }
 
-    fn put(&self, settings: Map<String, Value>, done: &str) -> Result<()> {
-        let reply = self.call("PUT", "", &settings.into())?;
+    fn store(&self, method: &str, settings: Map<String, Value>, done: &str) -> Result<()> {
+        let reply = self.call(method, "", &settings.into())?;
         for warning in reply["warnings"]
             .as_array()
             .into_iter()
@@ -286,33 +379,29 @@ impl<'a> Resource<'a> {
     }
 
     pub fn peek(&self, limit: &Limit) -> Result<()> {
-        self.browse("/messages", limit, MESSAGE_COLUMNS)
+        self.browse("/messages", &Value::Null, limit, UNSETTLED_COLUMNS)
     }
 
-    pub fn browse(&self, route: &str, limit: &Limit, columns: &[Column]) -> Result<()> {
-        let mut messages = Vec::new();
-        let mut after = Some(String::new());
-        while let Some(query) = after.as_ref().filter(|_| messages.len() < limit.count) {
-            let most = (limit.count - messages.len()).min(MAX_BATCH_MESSAGES);
-            let page = self.get(&format!("{route}?maxMessages={most}{query}"))?;
-            messages.extend(page["messages"].as_array().into_iter().flatten().cloned());
-            after = page["next"]
-                .as_str()
-                .map(|next| format!("&after={}", escape(next)));
-        }
+    pub fn browse(
+        &self,
+        route: &str,
+        filter: &Value,
+        limit: &Limit,
+        columns: &[Column],
+    ) -> Result<()> {
+        let mut found = follow_pages("messages", limit.count, |wanted, after| {
+            let mut query = filter.clone();
+            query["maxMessages"] = wanted.min(MAX_BATCH_MESSAGES).into();
+            query["after"] = after.into();
+            self.get(&with_query(route, &query))
+        })?;
         self.remote
-            .report(&serde_json::json!({"messages": messages}), || {
-                messages.iter_mut().for_each(describe_body);
-                let rest = if after.is_some() {
-                    "\nthere may be more; raise --count"
-                } else {
-                    ""
-                };
-                if messages.is_empty() {
-                    "there are none".to_owned()
-                } else {
-                    table(columns, &messages) + rest
+            .report(&serde_json::json!({"messages": found.items}), || {
+                if found.items.is_empty() {
+                    return "there are none".to_owned();
                 }
+                found.items.iter_mut().for_each(describe_body);
+                table(columns, &found.items) + found.hint()
             })
     }
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::resource::{self, Resource};
 use crate::Result;
 use crate::cli::config::flags::patch;
+use crate::cli::config::units;
 use crate::cli::output::consent::{Consent, Removed};
 use crate::cli::output::table::Column;
 use crate::cli::remote::Remote;
@@ -45,7 +46,7 @@ pub enum CommonAction<K: TopicKind> {
         settings: K::Flags,
     },
     #[command(about = K::HELP.list, alias = "ls")]
-    List,
+    List(Search),
     #[command(about = K::HELP.show)]
     Show {
         #[arg(value_name = K::VALUE_NAME)]
@@ -88,7 +89,7 @@ impl<K: TopicKind> CommonAction<K> {
             } => named(name)
                 .confirm_settings(consent, &patch(settings))?
                 .create(patch(settings)),
-            Self::List => resource::list(remote, client, "/v1", K::COLLECTION, K::COLUMNS),
+            Self::List(search) => search.run::<K>(remote, client),
             Self::Show { name } => named(name).show(),
             Self::Set {
                 name,
@@ -100,5 +101,47 @@ impl<K: TopicKind> CommonAction<K> {
             Self::Purge { name, consent } => named(name).purge(consent),
             Self::Delete { name, consent } => named(name).delete(consent, Removed::Messages),
         }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// Only names that have this text anywhere
+    #[arg(default_value = "", hide_default_value = true)]
+    search: String,
+
+    /// The order; all but name put the largest first
+    #[arg(long, default_value = "name")]
+    sort: Sort,
+
+    /// Show up to this many [default: all by name, and 100 in any other order]
+    #[arg(short = 'n', long, value_parser = units::count::<usize>)]
+    count: Option<usize>,
+
+    /// List those of every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Sort {
+    Name,
+    Depth,
+    Age,
+    DeadLetters,
+}
+
+impl Search {
+    fn run<K: TopicKind>(&self, remote: &Remote, client: &Client) -> Result<()> {
+        let query = serde_json::json!({"search": self.search, "sort": self.sort, "allNamespaces": self.all_namespaces});
+        let most = self.count.unwrap_or(match self.sort {
+            Sort::Name => usize::MAX,
+            _ => 100,
+        });
+        let found = resource::fetch_pages(client, "/v1", K::COLLECTION, &query, most)?;
+        let namespace = self.all_namespaces.then_some(resource::NAMESPACE_COLUMN);
+        let columns = [namespace.as_slice(), K::COLUMNS].concat();
+        resource::report_list(remote, K::COLLECTION, &columns, found)
     }
 }

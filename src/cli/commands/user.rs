@@ -21,6 +21,7 @@ const COLUMNS: &[Column] = &[
     ("PUBLISH", "/publish"),
     ("CONSUME", "/consume"),
     ("ADMIN", "/admin"),
+    ("MONITOR", "/monitor"),
     ("NAMESPACES", "/namespaces"),
 ];
 
@@ -50,6 +51,9 @@ enum Action {
         name: String,
         #[command(flatten)]
         grants: Grants,
+        /// Have it log in with a client certificate that has this name, and give it no secret
+        #[arg(long, value_name = "NAME", conflicts_with = "plain")]
+        certificate: Option<String>,
         #[command(flatten)]
         storage: SecretStorage,
     },
@@ -86,6 +90,9 @@ struct Grants {
     /// The names that it may create, change, purge and delete
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     admin: Option<Vec<String>>,
+    /// The names whose stats and metrics it may see, without their messages
+    #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
+    monitor: Option<Vec<String>>,
     /// The namespaces in which those hold [default: all]
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     namespace: Option<Vec<String>>,
@@ -105,8 +112,12 @@ impl User {
             Action::Add {
                 name,
                 grants,
+                certificate,
                 storage,
-            } => (name, self.edit(|users| add(users, name, grants, storage))?),
+            } => (
+                name,
+                self.edit(|users| add(users, name, grants, certificate.as_deref(), storage))?,
+            ),
             Action::Set { name, grants } => (
                 name,
                 self.edit(|users| grants.write(find(users, name)?).map(|()| None))?,
@@ -139,8 +150,19 @@ impl User {
         let users = Users::read_even_if_empty(&self.users)?;
         let mut rights = Vec::from_iter(users.all().map(|user| &user.rights));
         rights.sort_by_key(|it| &it.user);
-        let rows = Vec::from_iter(rights.iter().map(|it| {
-            json!({"name": it.user, "publish": it.publish, "consume": it.consume, "admin": it.admin, "namespaces": it.namespaces})
+        // A user whose rights differ by namespace has a row for each grant.
+        let grants = rights
+            .iter()
+            .flat_map(|it| it.grants.iter().map(|grant| (&it.user, grant)));
+        let rows = Vec::from_iter(grants.map(|(name, it)| {
+            json!({
+                "name": name,
+                "publish": it.publish,
+                "consume": it.consume,
+                "admin": it.admin,
+                "monitor": it.monitor,
+                "namespaces": it.namespaces,
+            })
         }));
         print(if self.json {
             json_line(&json!({"users": rows}))
@@ -225,6 +247,7 @@ fn add(
     users: &mut ArrayOfTables,
     name: &str,
     grants: &Grants,
+    certificate: Option<&str>,
     storage: &SecretStorage,
 ) -> Result<Option<String>> {
     if place_of(users, name).is_ok() {
@@ -237,6 +260,7 @@ fn add(
         &grants.publish,
         &grants.consume,
         &grants.admin,
+        &grants.monitor,
         &grants.namespace,
     ]
     .contains(&&Some(Vec::new()))
@@ -246,10 +270,16 @@ fn add(
         ));
     }
     let mut user = Table::from_iter([("name", name)]);
-    let secret = storage.renew(&mut user)?;
+    let secret = match certificate {
+        Some(certificate) => {
+            user["certificate"] = value(certificate);
+            None
+        }
+        None => Some(storage.renew(&mut user)?),
+    };
     grants.write(&mut user)?;
     users.push(user);
-    Ok(Some(secret))
+    Ok(secret)
 }
 
 /// Refuses to remove the last user. A server rejects a file with no users, so it would keep
@@ -273,11 +303,12 @@ impl Grants {
             ("publish", &self.publish),
             ("consume", &self.consume),
             ("admin", &self.admin),
+            ("monitor", &self.monitor),
             ("namespaces", &self.namespace),
         ];
         if all.iter().all(|(_, patterns)| patterns.is_none()) {
             return Err(Error::invalid(
-                "give its rights with --publish, --consume or --admin, such as --publish 'orders.*'",
+                "give its rights with --publish, --consume, --admin or --monitor, such as --publish 'orders.*'",
             ));
         }
         for (key, patterns) in all {

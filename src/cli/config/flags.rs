@@ -80,6 +80,10 @@ flags!(GroupFlags, "Delivery" {
     max_in_flight = "maxInFlight", "N", or_none(count);
     /// Deliveries a second, across all consumers; or none
     rate = "ratePerSec", "RATE", or_none(rate);
+    /// The most under lease at once for each tenant; or none
+    tenant_max_in_flight = "tenantMaxInFlight", "N", or_none(count);
+    /// Deliveries a second for each tenant; or none
+    tenant_rate = "tenantRatePerSec", "RATE", or_none(rate);
 });
 
 #[derive(clap::Args, Serialize)]

@@ -47,6 +47,26 @@ pub struct Login {
     )]
     pub ca_file: Option<PathBuf>,
 
+    /// A PEM file with a certificate to log in with, and its chain
+    #[arg(
+        long,
+        global = true,
+        env = "TOLVA_CLIENT_CERT",
+        value_name = "FILE",
+        display_order = 903
+    )]
+    client_cert: Option<PathBuf>,
+
+    /// A PEM file with its private key [default: the certificate's file]
+    #[arg(
+        long,
+        global = true,
+        env = "TOLVA_CLIENT_KEY",
+        value_name = "FILE",
+        display_order = 903
+    )]
+    client_key: Option<PathBuf>,
+
     /// The namespace to work in, which AMQP calls a virtual host [default: the default one]
     #[arg(
         long,
@@ -82,12 +102,20 @@ impl Login {
         }
     }
 
+    /// The files of the certificate and of its key.
+    pub fn certificate(&self) -> Option<(&PathBuf, &PathBuf)> {
+        let chain = self.client_cert.as_ref()?;
+        Some((chain, self.client_key.as_ref().unwrap_or(chain)))
+    }
+
     /// A client builder for `url`, which must be one of this server's listeners.
     pub fn client_of(&self, url: &ServerUrl) -> Result<ClientBuilder> {
-        let builder = self
-            .ca_file
-            .iter()
-            .fold(ClientBuilder::new(url), ClientBuilder::ca_file);
+        let builder = self.ca_file.iter().fold(
+            ClientBuilder::new(url).name("tolva command line"),
+            ClientBuilder::ca_file,
+        );
+        let builder = (self.certificate().into_iter())
+            .fold(builder, |it, (chain, key)| it.certificate(chain, key));
         let builder = self
             .namespace
             .iter()

@@ -139,6 +139,14 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
 
+    /// A PEM file of the CAs that sign client certificates. A client may then log in with one
+    #[arg(long, env = "TOLVA_TLS_CLIENT_CA", value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// A file of definitions to apply before any client is served. It deletes nothing
+    #[arg(long, env = "TOLVA_DEFINITIONS", value_name = "FILE")]
+    definitions: Option<PathBuf>,
+
     /// A name that browsers and HTTP clients know this server by; may be repeated
     #[arg(
         long,
@@ -282,6 +290,8 @@ impl Settings {
             disk_encrypted: self.disk_encrypted.or(fallback.disk_encrypted),
             tls_cert: self.tls_cert.or(fallback.tls_cert),
             tls_key: self.tls_key.or(fallback.tls_key),
+            tls_client_ca: self.tls_client_ca.or(fallback.tls_client_ca),
+            definitions: self.definitions.or(fallback.definitions),
             max_connections: self.max_connections.or(fallback.max_connections),
             handshake_timeout: self.handshake_timeout.or(fallback.handshake_timeout),
             idle_timeout: self.idle_timeout.or(fallback.idle_timeout),
@@ -353,7 +363,16 @@ impl Settings {
 
     pub fn tls(&self) -> Result<Option<Tls>> {
         match (&self.tls_cert, &self.tls_key) {
-            (Some(chain), Some(key)) => Tls::load(chain, key).map(Some),
+            (Some(chain), Some(key)) => {
+                let tls = Tls::load(chain, key)?;
+                self.tls_client_ca
+                    .iter()
+                    .try_fold(tls, Tls::with_client_ca)
+                    .map(Some)
+            }
+            (None, None) if self.tls_client_ca.is_some() => Err(Error::invalid(
+                "--tls-client-ca needs --tls-cert and --tls-key",
+            )),
             (None, None) => Ok(None),
             _ => Err(Error::invalid(
                 "--tls-cert and --tls-key go together; give both or neither",
@@ -364,6 +383,12 @@ impl Settings {
     pub fn server(&self) -> Result<ServerBuilder> {
         let mut builder = Server::builder().insecure(self.insecure == Some(true));
         builder = builder.disk_encrypted(self.disk_encrypted == Some(true));
+        if let Some(path) = &self.definitions {
+            let parsed =
+                crate::server::Definitions::parse(&crate::cli::lines::read_text(Some(path))?);
+            let located = |error| Error::invalid(format!("{}: {error}", path.display()));
+            builder = builder.definitions(parsed.map_err(located)?);
+        }
         builder = self
             .users()?
             .into_iter()

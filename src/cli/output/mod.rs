@@ -100,7 +100,16 @@ pub fn escaped(text: &str, allowed: &[char]) -> String {
 
 /// JSON itself escapes only the first 32 control codes.
 pub fn json_line(json: &Value) -> String {
-    replace_unsafe(&json.to_string(), |it| format!("\\u{:04x}", u32::from(it)))
+    escape_in_json(&json.to_string())
+}
+
+/// Indented JSON.
+pub fn json_text(json: &Value) -> String {
+    Vec::from_iter(format!("{json:#}").split('\n').map(escape_in_json)).join("\n")
+}
+
+fn escape_in_json(json: &str) -> String {
+    replace_unsafe(json, |it| format!("\\u{:04x}", u32::from(it)))
 }
 
 /// A message in the HTTP API's JSON format.

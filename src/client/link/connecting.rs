@@ -118,6 +118,7 @@ impl Link {
         let mut hello = wire::MAGIC.to_vec();
         request.put_frame_with(0, &mut hello, |out| {
             (credentials.unwrap_or_default(), flags).put(out);
+            settings.name.put(out);
         });
         hello
     }

@@ -46,6 +46,9 @@ pub struct ClientSettings {
     pub shard: Option<u32>,
     pub credentials: Option<Credentials>,
     pub ca_file: Option<PathBuf>,
+    /// The files of the client's certificate chain and of its key.
+    pub certificate: Option<(PathBuf, PathBuf)>,
+    pub name: String,
 }
 
 impl Default for ClientSettings {
@@ -60,6 +63,8 @@ impl Default for ClientSettings {
             shard: None,
             credentials: None,
             ca_file: None,
+            certificate: None,
+            name: String::new(),
         }
     }
 }

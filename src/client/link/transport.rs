@@ -100,7 +100,11 @@ mod secure {
             host: &str,
             settings: &ClientSettings,
         ) -> io::Result<Self> {
-            let config = crate::tls::client_config(settings.ca_file.as_deref()).map_err(invalid)?;
+            let config = crate::tls::client_config(
+                settings.ca_file.as_deref(),
+                settings.certificate.as_ref(),
+            )
+            .map_err(invalid)?;
             let mut connection =
                 ClientConnection::new(config.into(), host.to_owned().try_into().map_err(invalid)?)
                     .map_err(invalid)?;

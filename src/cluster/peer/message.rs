@@ -15,7 +15,8 @@ use crate::model::time::WallTime;
 use crate::shard::replication::Piece;
 use crate::storage::MAX_STRIPES;
 
-pub const MAX_GREETING_BYTES: usize = 4 << 10;
+/// A tunnel's has the client's certificate, which TLS limits to 64 KiB.
+pub const MAX_GREETING_BYTES: usize = 68 << 10;
 /// The largest is a snapshot of the catalog, or of one partition's state.
 pub const MAX_FRAME_BYTES: usize = 2 << 30;
 

@@ -203,6 +203,13 @@ pub struct GroupConfig {
     /// The most messages handed out in a second, over all consumers and partitions.
     #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
     pub rate_per_sec: Option<f64>,
+    /// The most messages of one tenant that are leased at once. The topic must have one partition.
+    #[cfg_attr(feature = "server", schemars(range(min = 1)))]
+    pub tenant_max_in_flight: Option<u32>,
+    /// The most messages of one tenant that are handed out in a second. The topic must have one
+    /// partition.
+    #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
+    pub tenant_rate_per_sec: Option<f64>,
     /// A paused group hands out nothing. Its leases can still be settled.
     pub paused: bool,
     /// Where a new group begins. To move a group that exists, seek it.
@@ -225,6 +232,8 @@ impl Default for GroupConfig {
             order: Order::Key,
             max_in_flight: None,
             rate_per_sec: None,
+            tenant_max_in_flight: None,
+            tenant_rate_per_sec: None,
             paused: false,
             start: Position::Earliest,
         }
@@ -252,10 +261,15 @@ impl GroupConfig {
         self.dead_letter != DeadLetterTarget::Drop || self.dead_letter_exchange.is_some()
     }
 
-    /// Whether `max_in_flight` or `rate_per_sec` is set.
+    /// Whether anything limits how many messages are leased, or how fast.
     #[cfg(feature = "engine")]
     pub(crate) fn has_flow_limit(&self) -> bool {
-        self.max_in_flight.is_some() || self.rate_per_sec.is_some()
+        self.max_in_flight.is_some() || self.rate_per_sec.is_some() || self.has_tenant_limit()
+    }
+
+    #[cfg(feature = "engine")]
+    pub(crate) fn has_tenant_limit(&self) -> bool {
+        self.tenant_max_in_flight.is_some() || self.tenant_rate_per_sec.is_some()
     }
 
     /// The settings as they are read back, with the default dead-letter queue under its name.
@@ -270,19 +284,15 @@ impl GroupConfig {
     /// can share them.
     pub(crate) fn checked(mut self, topic: &str, group: &str) -> Result<Self> {
         limits::check_lease(self.lease_ms)?;
-        limits::check_range(
-            "maxAttempts",
-            self.max_attempts.unwrap_or(1).into(),
-            1,
-            u64::MAX,
-        )?;
-        limits::check_range(
-            "maxInFlight",
-            self.max_in_flight.unwrap_or(1).into(),
-            1,
-            u64::MAX,
-        )?;
+        for (name, count) in [
+            ("maxAttempts", self.max_attempts),
+            ("maxInFlight", self.max_in_flight),
+            ("tenantMaxInFlight", self.tenant_max_in_flight),
+        ] {
+            limits::check_range(name, count.unwrap_or(1).into(), 1, u64::MAX)?;
+        }
         limits::check_rate("ratePerSec", self.rate_per_sec)?;
+        limits::check_rate("tenantRatePerSec", self.tenant_rate_per_sec)?;
         self.backoff.check()?;
         match self.dead_letter_queue() {
             Some(name) if name == default_dead_letter_queue(topic, group) => {

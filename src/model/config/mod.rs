@@ -94,6 +94,8 @@ setters!(GroupConfig in group {
     order(order: Order) => order = order;
     max_in_flight(count: impl Into<Option<u32>>) => max_in_flight = count.into();
     rate_per_sec(rate: impl Into<Option<f64>>) => rate_per_sec = rate.into();
+    tenant_max_in_flight(count: impl Into<Option<u32>>) => tenant_max_in_flight = count.into();
+    tenant_rate_per_sec(rate: impl Into<Option<f64>>) => tenant_rate_per_sec = rate.into();
     paused(paused: bool) => paused = paused;
     start(position: Position) => start = position;
 });

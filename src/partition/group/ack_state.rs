@@ -15,16 +15,17 @@ use std::ops::Range;
 
 use foldhash::fast::FixedState;
 
+pub use super::counters::Counters;
+pub use super::delivery_state::{DeliveryState, Phase, Seen};
 use super::schedule::SchedulePosition;
-use crate::model::codec::{
-    Codec, Decoded, Malformed, Reader, cap_counts, codec_enum, codec_struct,
-};
-use crate::model::ids::Offset;
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
+use crate::model::ids::{ConnectionId, Offset};
 use crate::model::receipt::Token;
 use crate::model::time::Time;
 use crate::partition::HashMap;
 use crate::partition::collections::lazy::{Blank, Lazy};
 use crate::partition::collections::offset_set::OffsetSet;
+use crate::partition::lane::TenantHash;
 use crate::partition::move_sequence::MoveSequence;
 use crate::partition::record::{
     Eviction, Grant, MoveCause, OffsetAndSize, RequeueReason, SettleOutcome,
@@ -32,10 +33,8 @@ use crate::partition::record::{
 
 /// A pending move's memory, with room for a typical reason.
 const MOVE_BYTES: usize = 192;
-
-/// The flags of a stored [`DeliveryState`]. Format 1 had only the first.
-const FOLLOWS: u8 = 1;
-const EXTENDED: u8 = 2;
+/// What an entry of `failures` takes, apart from its reason.
+const FAILURE_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct AckState {
@@ -59,6 +58,23 @@ struct DeliveryStates {
     /// The leased messages that follow another in a run.
     followers: BTreeSet<(Token, Offset)>,
     moves: BTreeMap<MoveSequence, PendingMove>,
+    /// How many of those moves make a dead letter.
+    dead_letter_moves: usize,
+    failures: BTreeMap<Offset, Failure>,
+    failures_bytes: usize,
+    /// The messages that were made due, unless they are moving.
+    made_due: BTreeSet<Offset>,
+    /// It covers the leases that have a schedule position.
+    leased_by_tenant: BTreeMap<TenantHash, u32>,
+    /// The tenants whose leases have ended since this was last taken, if that is known.
+    freed_tenants: Option<Vec<TenantHash>>,
+}
+
+/// A message's last failed attempt.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub reason: String,
+    pub at: Time,
 }
 
 impl Blank for DeliveryStates {
@@ -70,116 +86,20 @@ impl Blank for DeliveryStates {
         deadlines: BinaryHeap::new(),
         followers: BTreeSet::new(),
         moves: BTreeMap::new(),
+        dead_letter_moves: 0,
+        failures: BTreeMap::new(),
+        failures_bytes: 0,
+        made_due: BTreeSet::new(),
+        leased_by_tenant: BTreeMap::new(),
+        freed_tenants: None,
     };
 }
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    pub acked: u64,
-    pub retries: u64,
-    pub dead_lettered: u64,
-    pub expired: u64,
-    pub dropped: u64,
-    pub purged: u64,
-}
-
-/// The attempts and the lease of an open message that has been delivered, or is being moved.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct DeliveryState {
-    pub phase: Phase,
-    pub attempts: u32,
-    pub first_at: Time,
-    pub token: Token,
-    pub size: u32,
-    pub follows: bool,
-    /// An older receipt for it exists. Not durable.
-    pub has_older_receipt: bool,
-    /// A prepared write has the lease, which nothing else may end. Durable only as part of that
-    /// prepared write.
-    pub is_pinned: bool,
-    /// Set once the schedule has come across the message. Not durable.
-    pub schedule_position: Option<SchedulePosition>,
-    /// Its last lease asked for a requeue at the back of the queue. Not durable.
-    pub requeues_at_back: bool,
-    /// Its current lease has been extended.
-    pub is_extended: bool,
-    /// How often it was the oldest delivery of a consumer that closed cleanly. Not durable.
-    pub clean_closes: u8,
-    /// Not durable.
-    pub seen: Seen,
-}
-
-/// Whether a consumer may have seen a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seen {
-    /// Each of its leases was given back before it reached a consumer.
-    Never,
-    UnderLastLease,
-    Earlier,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    Leased { until: Time },
-    Waiting { due: Time },
-    Moving { sequence: MoveSequence },
-}
-
-// Every lease has a phase, so a larger one would cost memory and speed.
-const _: () = assert!(size_of::<Phase>() <= 16);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingMove {
     pub offset: Offset,
     pub at: Time,
     pub cause: MoveCause,
-}
-
-impl DeliveryState {
-    fn undelivered(size: u32) -> Self {
-        Self {
-            phase: Phase::Waiting { due: Time::ZERO },
-            attempts: 0,
-            first_at: Time::ZERO,
-            token: Token::default(),
-            size,
-            follows: false,
-            has_older_receipt: false,
-            is_pinned: false,
-            schedule_position: None,
-            requeues_at_back: false,
-            is_extended: false,
-            clean_closes: 0,
-            seen: Seen::Earlier,
-        }
-    }
-
-    pub fn is_leased(&self) -> bool {
-        matches!(self.phase, Phase::Leased { .. })
-    }
-
-    /// Whether it has a lease that lasts beyond `now`.
-    pub fn is_leased_after(&self, now: Time) -> bool {
-        matches!(self.phase, Phase::Leased { until } if until > now)
-    }
-
-    #[inline]
-    pub fn message_at(&self, offset: Offset) -> OffsetAndSize {
-        let size = self.size;
-        OffsetAndSize { offset, size }
-    }
-
-    pub fn is_moving(&self) -> bool {
-        matches!(self.phase, Phase::Moving { .. })
-    }
-
-    pub fn is_held(&self) -> bool {
-        !matches!(self.phase, Phase::Waiting { .. })
-    }
-
-    fn held_bytes(&self) -> u64 {
-        if self.is_held() { self.size.into() } else { 0 }
-    }
 }
 
 impl AckState {
@@ -298,6 +218,19 @@ impl AckState {
             "the index of runs has drifted"
         );
         assert_eq!(kept.moves.len(), moving, "a move has no message");
+        let count = |keep: fn(&DeliveryState) -> bool| {
+            kept.by_offset.values().filter(|it| keep(it)).count()
+        };
+        assert_eq!(kept.failures.len(), count(|it| it.has_failure));
+        assert_eq!(
+            kept.made_due.len(),
+            count(|it| it.was_made_due && !it.is_moving())
+        );
+        let of_tenants: u32 = kept.leased_by_tenant.values().sum();
+        assert_eq!(
+            of_tenants as usize,
+            count(|it| it.leased_tenant().is_some())
+        );
         assert_eq!(
             kept.held_bytes, held_bytes,
             "the size of what is held has drifted"
@@ -308,10 +241,39 @@ impl AckState {
         &self.deliveries.moves
     }
 
+    /// How many messages are on their way to becoming dead letters.
+    pub fn dead_letter_moves(&self) -> usize {
+        self.deliveries.dead_letter_moves
+    }
+
+    pub fn failure(&self, offset: Offset) -> Option<&Failure> {
+        self.deliveries.failures.get(&offset)
+    }
+
+    pub fn made_due(&self) -> &BTreeSet<Offset> {
+        &self.deliveries.made_due
+    }
+
+    pub fn leased_of(&self, tenant: TenantHash) -> u32 {
+        let counts = &self.deliveries.leased_by_tenant;
+        counts.get(&tenant).copied().unwrap_or(0)
+    }
+
+    /// The tenants whose leases have ended since the last call. With `None`, any may have.
+    pub fn take_freed_tenants(&mut self) -> Option<Vec<TenantHash>> {
+        self.deliveries.freed_tenants.replace(Vec::new())
+    }
+
+    /// The connection of each lease that has one.
+    pub fn holders(&self) -> impl Iterator<Item = Option<ConnectionId>> {
+        (self.deliveries()).map(|(_, it)| it.holder.filter(|_| it.is_leased()))
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.deliveries.by_offset.allocation_size()
             + self.deliveries.deadlines.capacity() * size_of::<(Time, Offset)>()
             + self.deliveries.moves.len() * MOVE_BYTES
+            + self.deliveries.failures_bytes
     }
 
     /// The leased messages after `offset` in the run that shares `token`.
@@ -358,8 +320,13 @@ impl AckState {
     }
 
     pub fn set_schedule_position(&mut self, offset: Offset, schedule_position: SchedulePosition) {
-        if let Some(delivery) = self.deliveries.by_offset.get_mut(&offset) {
+        let deliveries = &mut *self.deliveries;
+        if let Some(delivery) = deliveries.by_offset.get_mut(&offset) {
+            let old = *delivery;
             delivery.schedule_position = Some(schedule_position);
+            let new = *delivery;
+            deliveries.uncount_tenant(&old);
+            deliveries.count_tenant(&new);
         }
     }
 
@@ -374,6 +341,8 @@ impl AckState {
             .by_offset
             .values_mut()
             .for_each(|delivery| delivery.schedule_position = None);
+        self.deliveries.leased_by_tenant.clear();
+        self.deliveries.freed_tenants = None;
     }
 
     /// The messages that have been delivered, and are neither settled nor moving.
@@ -393,6 +362,10 @@ impl AckState {
             return None;
         };
         self.deliveries.held_bytes -= delivery.held_bytes();
+        self.deliveries.uncount_tenant(&delivery);
+        if delivery.was_made_due {
+            self.deliveries.made_due.remove(&offset);
+        }
         match delivery.phase {
             Phase::Leased { .. } => {
                 self.deliveries.in_flight -= 1;
@@ -400,7 +373,7 @@ impl AckState {
                     self.deliveries.followers.remove(&(delivery.token, offset));
                 }
             }
-            Phase::Moving { sequence } => drop(self.deliveries.moves.remove(&sequence)),
+            Phase::Moving { sequence } => self.deliveries.remove_move(sequence),
             Phase::Waiting { .. } => {}
         }
         Some(delivery)
@@ -416,6 +389,10 @@ impl AckState {
             if delivery.follows {
                 self.deliveries.followers.insert((delivery.token, offset));
             }
+        }
+        self.deliveries.count_tenant(&delivery);
+        if delivery.was_made_due && !delivery.is_moving() {
+            self.deliveries.made_due.insert(offset);
         }
         self.deliveries.held_bytes += delivery.held_bytes();
         self.deliveries.delivered_until = self.deliveries.delivered_until.max(offset.next());
@@ -447,6 +424,9 @@ impl AckState {
                     None | Some(Seen::Never) => Seen::UnderLastLease,
                     Some(_) => Seen::Earlier,
                 },
+                holder: grant.holder,
+                has_failure: earlier.is_some_and(|it| it.has_failure),
+                was_made_due: earlier.is_some_and(|it| it.was_made_due),
             };
             self.enter(grant.offset, delivery);
         }
@@ -520,6 +500,36 @@ impl AckState {
         }
     }
 
+    /// An empty `reason` only clears the one before.
+    pub fn note_failure(&mut self, offset: Offset, reason: &str, at: Time) {
+        let deliveries = &mut *self.deliveries;
+        let Some(delivery) = deliveries.by_offset.get_mut(&offset) else {
+            return;
+        };
+        delivery.has_failure = !reason.is_empty();
+        deliveries.remove_failure(offset);
+        if !reason.is_empty() {
+            let reason = reason.to_owned();
+            deliveries.add_failure(offset, Failure { reason, at });
+        }
+    }
+
+    pub fn make_due(&mut self, message: OffsetAndSize) {
+        if self.open.contains(message.offset) && self.delivery(message.offset).is_none() {
+            let delivery = DeliveryState {
+                was_made_due: true,
+                seen: Seen::Never,
+                ..DeliveryState::undelivered(message.size)
+            };
+            self.enter(message.offset, delivery);
+        }
+    }
+
+    /// Counts dead letters that their exchange has led to no queue.
+    pub fn count_unrouted(&mut self, count: u64) {
+        self.counters.lost += count;
+    }
+
     pub fn begin_move(
         &mut self,
         message: OffsetAndSize,
@@ -540,7 +550,7 @@ impl AckState {
                     ..delivery
                 },
             );
-            self.deliveries.moves.insert(
+            self.deliveries.add_move(
                 sequence,
                 PendingMove {
                     offset,
@@ -554,7 +564,7 @@ impl AckState {
                 }
                 MoveCause::Overflow => self.counters.dropped += 1,
                 MoveCause::Expired => self.counters.expired += 1,
-                MoveCause::Replay => {}
+                MoveCause::Replay | MoveCause::Transfer { .. } => {}
             }
         }
     }
@@ -562,7 +572,9 @@ impl AckState {
     /// Returns whether the message was open.
     #[inline]
     fn close(&mut self, offset: Offset) -> bool {
-        self.take(offset);
+        if self.take(offset).is_some_and(|it| it.has_failure) {
+            self.deliveries.remove_failure(offset);
+        }
         self.open.remove(offset)
     }
 
@@ -572,7 +584,7 @@ impl AckState {
         let closed = messages.iter().filter(|it| self.close(it.offset)).count() as u64;
         match outcome {
             SettleOutcome::Acked => self.counters.acked += closed,
-            SettleOutcome::Expired => self.counters.expired += closed,
+            SettleOutcome::Expired => self.counters.count_evicted(closed, Eviction::Expired),
             SettleOutcome::Abandoned => self.counters.dead_lettered += closed,
             SettleOutcome::Discarded => self.counters.purged += closed,
             SettleOutcome::Moved | SettleOutcome::Skipped => {}
@@ -583,15 +595,13 @@ impl AckState {
     pub fn evict(&mut self, messages: &[OffsetAndSize], cause: Eviction) {
         let mut close = |offset| !self.is_moving(offset) && self.close(offset);
         let closed = messages.iter().filter(|it| close(it.offset)).count() as u64;
-        match cause {
-            Eviction::Expired => self.counters.expired += closed,
-            Eviction::Overflow => self.counters.dropped += closed,
-        }
+        self.counters.count_evicted(closed, cause);
     }
 
     /// Closes a message that no file has, whatever its state.
     pub fn drop_lost(&mut self, offset: Offset) {
-        self.counters.dropped += u64::from(self.close(offset));
+        let closed = u64::from(self.close(offset));
+        self.counters.count_evicted(closed, Eviction::Overflow);
     }
 
     /// Closes every message that is not moving.
@@ -619,6 +629,9 @@ impl AckState {
             .sum();
         self.deliveries.deadlines.clear();
         self.deliveries.followers.clear();
+        self.deliveries.leased_by_tenant.clear();
+        self.deliveries.freed_tenants = None;
+        self.deliveries.forget_closed();
     }
 
     /// Closes every message that is neither leased nor moving.
@@ -627,6 +640,7 @@ impl AckState {
         self.deliveries
             .by_offset
             .retain(|_, delivery| delivery.is_held());
+        self.deliveries.forget_closed();
         self.deliveries
             .by_offset
             .keys()
@@ -646,6 +660,61 @@ impl AckState {
 }
 
 impl DeliveryStates {
+    fn add_move(&mut self, sequence: MoveSequence, pending: PendingMove) {
+        self.remove_move(sequence);
+        self.dead_letter_moves += usize::from(pending.cause.makes_dead_letter());
+        self.moves.insert(sequence, pending);
+    }
+
+    fn remove_move(&mut self, sequence: MoveSequence) {
+        if let Some(pending) = self.moves.remove(&sequence) {
+            self.dead_letter_moves -= usize::from(pending.cause.makes_dead_letter());
+        }
+    }
+
+    fn add_failure(&mut self, offset: Offset, failure: Failure) {
+        self.failures_bytes += FAILURE_BYTES + failure.reason.len();
+        self.failures.insert(offset, failure);
+    }
+
+    fn remove_failure(&mut self, offset: Offset) {
+        if let Some(failure) = self.failures.remove(&offset) {
+            self.failures_bytes -= FAILURE_BYTES + failure.reason.len();
+        }
+    }
+
+    /// Called after messages have been removed from `by_offset` in bulk.
+    fn forget_closed(&mut self) {
+        let by_offset = &self.by_offset;
+        self.made_due.retain(|it| by_offset.contains_key(it));
+        let closed = (self.failures.keys()).filter(|it| !by_offset.contains_key(*it));
+        for offset in Vec::from_iter(closed.copied()) {
+            self.remove_failure(offset);
+        }
+    }
+
+    #[inline]
+    fn count_tenant(&mut self, delivery: &DeliveryState) {
+        if let Some(tenant) = delivery.leased_tenant() {
+            *self.leased_by_tenant.entry(tenant).or_default() += 1;
+        }
+    }
+
+    #[inline]
+    fn uncount_tenant(&mut self, delivery: &DeliveryState) {
+        if let Some(tenant) = delivery.leased_tenant() {
+            let count = self.leased_by_tenant.get_mut(&tenant);
+            let count = count.expect("its lease was counted");
+            *count -= 1;
+            if *count == 0 {
+                self.leased_by_tenant.remove(&tenant);
+            }
+            const MAX_FREED: usize = 1024;
+            self.freed_tenants.take_if(|it| it.len() >= MAX_FREED);
+            self.freed_tenants.iter_mut().for_each(|it| it.push(tenant));
+        }
+    }
+
     /// An ack leaves its deadline in the heap. Removing those in bulk is cheaper than finding each.
     fn prune_deadlines(&mut self) {
         if self.in_flight == 0 {
@@ -668,49 +737,8 @@ impl DeliveryStates {
     }
 }
 
-codec_struct!(Counters {
-    acked,
-    retries,
-    dead_lettered,
-    expired,
-    dropped,
-    purged
-});
 codec_struct!(PendingMove { offset, at, cause });
-codec_enum!(Phase { 0 => Leased { until }, 1 => Waiting { due }, 2 => Moving { sequence } });
-
-/// Only the durable fields are stored.
-impl Codec for DeliveryState {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.phase.put(out);
-        self.attempts.put(out);
-        self.first_at.put(out);
-        self.token.put(out);
-        self.size.put(out);
-        let flags = (u8::from(self.follows) * FOLLOWS) | (u8::from(self.is_extended) * EXTENDED);
-        flags.put(out);
-    }
-
-    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let phase = input.get()?;
-        let attempts = input.get()?;
-        let first_at = input.get()?;
-        let token = input.get()?;
-        let size = input.get()?;
-        let flags: u8 = input.get()?;
-        Ok(Self {
-            phase,
-            attempts,
-            first_at,
-            token,
-            follows: flags & FOLLOWS != 0,
-            is_extended: flags & EXTENDED != 0,
-            has_older_receipt: attempts > 1,
-            ..Self::undelivered(size)
-        })
-    }
-}
-
+codec_struct!(Failure { reason, at });
 impl AckState {
     /// Stores it with another open set and other counters.
     pub fn put_with(&self, open: &OffsetSet, counters: Counters, out: &mut Vec<u8>) {
@@ -724,6 +752,9 @@ impl AckState {
             delivery.put(out);
             if let Phase::Moving { sequence } = delivery.phase {
                 self.deliveries.moves[&sequence].put(out);
+            }
+            if delivery.has_failure {
+                self.deliveries.failures[&offset].put(out);
             }
         }
     }
@@ -740,15 +771,6 @@ impl Codec for AckState {
             counters: input.get()?,
             ..Self::default()
         };
-        let Counters {
-            acked,
-            retries,
-            dead_lettered,
-            expired,
-            dropped,
-            purged,
-        } = &mut ack_state.counters;
-        cap_counts([acked, retries, dead_lettered, expired, dropped, purged]);
         for _ in 0..input.get::<u64>()? {
             let offset = input.get()?;
             let delivery: DeliveryState = input.get()?;
@@ -762,7 +784,10 @@ impl Codec for AckState {
                 if pending.offset != offset {
                     return Err(Malformed("a move is stored with another message"));
                 }
-                ack_state.deliveries.moves.insert(sequence, pending);
+                ack_state.deliveries.add_move(sequence, pending);
+            }
+            if delivery.has_failure {
+                ack_state.deliveries.add_failure(offset, input.get()?);
             }
             ack_state.enter(offset, delivery);
         }

@@ -68,8 +68,8 @@ pub struct Totals {
 impl Missed {
     fn apply(&self, since: Offset, open: &mut OffsetSet, counters: &mut Counters) {
         open.extend_from(&self.opened, since);
-        counters.expired += open.subtract(&self.expired);
-        counters.dropped += open.subtract(&self.dropped);
+        counters.count_evicted(open.subtract(&self.expired), Eviction::Expired);
+        counters.count_evicted(open.subtract(&self.dropped), Eviction::Overflow);
     }
 
     fn refresh(&self, group: &mut Dormant) {

@@ -280,6 +280,12 @@ impl Groups {
                 due,
                 why,
             } => self.update(*group, |it| it.requeue(*offset, *due, *why)),
+            Record::NoteFailure {
+                group,
+                offset,
+                reason,
+            } => self.update(*group, |it| it.note_failure(*offset, reason, at)),
+            Record::MakeDue { group, message } => self.update(*group, |it| it.make_due(*message)),
             Record::Move {
                 group,
                 message,

@@ -5,15 +5,18 @@
 //! *placeholder* in an extent, which says that from there on the extent may have messages of the
 //! lane that have no entry yet. A placeholder takes its turn as an entry does.
 //!
+//! A *paused* lane keeps its slots, and is passed over.
+//!
 //! Invariant: a lane has at most one placeholder in an extent.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use crate::model::ids::Offset;
 use crate::partition::collections::sorted_set::SortedSet;
-use crate::partition::lane::Lane;
+use crate::partition::lane::{Lane, TenantHash};
 
 /// An entry or a placeholder.
 #[derive(Clone, Copy)]
@@ -35,12 +38,72 @@ pub struct Lanes {
     /// begins.
     turns: SmallVec<[Lane; 1]>,
     pub last_leased: Option<Lane>,
+    /// It is made at the first pause.
+    pauses: Option<Box<Pauses>>,
+}
+
+#[derive(Default)]
+struct Pauses {
+    paused: BTreeMap<TenantHash, SmallVec<[Lane; 1]>>,
+    /// The other lanes that have a slot. So finding a turn costs the same however many are paused.
+    open: BTreeSet<Lane>,
+}
+
+impl Pauses {
+    fn is_paused(&self, lane: Lane) -> bool {
+        let lanes = lane.tenant().and_then(|tenant| self.paused.get(&tenant));
+        lanes.is_some_and(|it| it.contains(&lane))
+    }
 }
 
 impl Lanes {
+    /// Whether no slot can have a turn.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.ready.is_empty() && self.placeholders.is_empty()
+        (self.ready.is_empty() && self.placeholders.is_empty())
+            || self.pauses.as_ref().is_some_and(|it| it.open.is_empty())
+    }
+
+    pub fn pause(&mut self, tenant: TenantHash, lane: Lane) {
+        let mut pauses = self.pauses.take().unwrap_or_else(|| {
+            let open = self.heads().map(|head| head.lane).collect();
+            Box::new(Pauses {
+                open,
+                ..Pauses::default()
+            })
+        });
+        if !pauses.is_paused(lane) {
+            pauses.paused.entry(tenant).or_default().push(lane);
+        }
+        pauses.open.remove(&lane);
+        self.pauses = Some(pauses);
+    }
+
+    pub fn resume(&mut self, tenant: TenantHash) {
+        let lanes = (self.pauses.as_mut()).and_then(|it| it.paused.remove(&tenant));
+        lanes
+            .into_iter()
+            .flatten()
+            .for_each(|it| self.note_change(it));
+    }
+
+    pub fn resume_all(&mut self) {
+        self.pauses = None;
+    }
+
+    /// Called when a lane may have got its first slot, or lost its last.
+    #[inline]
+    fn note_change(&mut self, lane: Lane) {
+        if let Some(mut pauses) = self.pauses.take() {
+            let has_slot = self
+                .first_of_all_from(lane)
+                .is_some_and(|it| it.lane == lane);
+            match has_slot && !pauses.is_paused(lane) {
+                true => pauses.open.insert(lane),
+                false => pauses.open.remove(&lane),
+            };
+            self.pauses = Some(pauses);
+        }
     }
 
     /// How many entries there are.
@@ -74,11 +137,25 @@ impl Lanes {
     }
 
     fn first(&self) -> Option<Slot> {
-        earlier(self.ready.first(), self.placeholders.first())
+        match &self.pauses {
+            None => self.first_of_all(),
+            Some(pauses) => self.first_of_all_from(*pauses.open.first()?),
+        }
     }
 
     /// The first slot of `lane`, or else of the lanes after it.
     fn first_from(&self, lane: Lane) -> Option<Slot> {
+        match &self.pauses {
+            None => self.first_of_all_from(lane),
+            Some(pauses) => self.first_of_all_from(*pauses.open.range(lane..).next()?),
+        }
+    }
+
+    fn first_of_all(&self) -> Option<Slot> {
+        earlier(self.ready.first(), self.placeholders.first())
+    }
+
+    fn first_of_all_from(&self, lane: Lane) -> Option<Slot> {
         let from = (lane, Offset::ZERO);
         earlier(
             self.ready.next_from(from),
@@ -96,9 +173,11 @@ impl Lanes {
         (first.lane == Lane::PLAIN).then_some(first.offset)
     }
 
-    /// The first slot of each lane.
+    /// The first slot of each lane, paused or not.
     pub fn heads(&self) -> impl Iterator<Item = Slot> {
-        std::iter::successors(self.first(), |head| self.first_from(head.lane.next()))
+        std::iter::successors(self.first_of_all(), |head| {
+            self.first_of_all_from(head.lane.next())
+        })
     }
 
     /// Makes sure that `lane` has a placeholder in `extent`, at or before `offset`.
@@ -111,6 +190,7 @@ impl Lanes {
             }
             _ => _ = self.placeholders.insert((lane, offset)),
         }
+        self.note_change(lane);
     }
 
     /// Moves a placeholder within its extent, or removes it.
@@ -119,6 +199,7 @@ impl Lanes {
         if let Some(offset) = to {
             self.placeholders.insert((lane, offset));
         }
+        self.note_change(lane);
     }
 
     pub fn retain_placeholders(&mut self, is_kept: impl Fn(Offset) -> bool) {
@@ -126,15 +207,20 @@ impl Lanes {
         for placeholder in old.iter().filter(|(_, offset)| is_kept(*offset)) {
             self.placeholders.insert(placeholder);
         }
+        if self.pauses.is_some() {
+            old.iter().for_each(|(lane, _)| self.note_change(lane));
+        }
     }
 
     pub fn insert(&mut self, lane: Lane, offset: Offset) {
         self.arrivals += 1;
         self.plain += usize::from(self.ready.insert((lane, offset)) && lane == Lane::PLAIN);
+        self.note_change(lane);
     }
 
     pub fn remove(&mut self, lane: Lane, offset: Offset) {
         self.plain -= usize::from(self.ready.remove((lane, offset)) && lane == Lane::PLAIN);
+        self.note_change(lane);
     }
 
     /// The slot whose turn it is.

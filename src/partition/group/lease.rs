@@ -49,6 +49,7 @@ impl Offer {
             follows,
             schedule_position: Some(schedule_position),
             requeues_at_back: false,
+            holder: None,
         }
     }
 }
@@ -173,14 +174,22 @@ impl<'a> Leaser<'a> {
             let followers = self.followers(head.token, position, room, turn);
             let run = [(head, position)].into_iter().chain(followers);
             for (place, (offer, position)) in run.enumerate() {
-                if bytes < options.enough_bytes {
-                    bytes += offer.size();
-                    grants.push(Grant {
-                        requeues_at_back: options.requeues_at_back,
-                        ..offer.grant(position, place > 0)
-                    });
-                    out.push(offer);
+                if bytes >= options.enough_bytes
+                    || !self.group_mut().charge_tenant(position, turn.now)
+                {
+                    debug_assert!(
+                        place > 0,
+                        "the first of a run has been taken from the schedule"
+                    );
+                    break;
                 }
+                bytes += offer.size();
+                grants.push(Grant {
+                    requeues_at_back: options.requeues_at_back,
+                    holder: options.holder,
+                    ..offer.grant(position, place > 0)
+                });
+                out.push(offer);
             }
         }
         Ok(())
@@ -218,6 +227,13 @@ impl<'a> Leaser<'a> {
         while let Some((offset, position)) =
             self.context.groups[self.at].take_next(self.context.log, settings, turn)?
         {
+            if self
+                .group_mut()
+                .pause_if_limited(offset, position, turn.now)
+            {
+                turn.spend()?;
+                continue;
+            }
             let token = self.context.groups.next_token(settings.boot().epoch);
             let offer = self
                 .offer_of(offset, token, turn.now)

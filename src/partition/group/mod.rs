@@ -17,6 +17,8 @@
 pub(super) mod ack_state;
 mod awake;
 pub(super) mod context;
+mod counters;
+mod delivery_state;
 mod dormant;
 pub(super) mod groups;
 pub(super) mod hot_keys;
@@ -31,4 +33,6 @@ mod search;
 pub(super) mod settle;
 pub(super) mod state;
 pub(super) mod stats;
+pub(super) mod status;
+mod tenants;
 mod wait_queue;

@@ -52,6 +52,10 @@ impl MoveArrivals {
         self.last.get(&source).copied().unwrap_or_default()
     }
 
+    pub fn sources(&self) -> impl Iterator<Item = GroupId> {
+        self.last.keys().map(|(group, _)| *group)
+    }
+
     pub fn add(&mut self, id: MoveId) {
         self.last.insert(id.source, id.sequence);
     }
@@ -101,9 +105,13 @@ impl<'a> MoveSender<'a> {
         Ok(moves)
     }
 
-    /// Settles moves that their target has synced.
-    pub fn finish(mut self, sequences: &[MoveSequence], now: Time) {
+    /// Settles moves that their target has synced, or that have no target if `are_unrouted`.
+    pub fn finish(mut self, sequences: &[MoveSequence], are_unrouted: bool, now: Time) {
         let messages = self.messages_of(sequences);
+        if are_unrouted {
+            let ack_state = self.context.groups[self.at].ack_state_mut();
+            ack_state.count_unrouted(messages.len() as u64);
+        }
         self.context
             .finish(self.at, SettleOutcome::Moved, messages, now);
     }
@@ -131,11 +139,16 @@ impl<'a> MoveSender<'a> {
         sequences.iter().filter_map(message_of).collect()
     }
 
-    /// Starts to move dead letters back to where they came from. Returns how many.
-    pub fn replay(self, letters: &[StoredMessage], now: Time) -> Result<u64, Stall> {
+    /// Starts to move messages for an operator. Returns how many.
+    pub fn begin(
+        self,
+        messages: &[StoredMessage],
+        cause: &MoveCause,
+        now: Time,
+    ) -> Result<u64, Stall> {
         let at = self.at;
-        self.withdraw(letters, now, |context, message| {
-            context.begin_move(at, message, MoveCause::Replay, now)
+        self.withdraw(messages, now, |context, message| {
+            context.begin_move(at, message, cause.clone(), now)
         })
     }
 

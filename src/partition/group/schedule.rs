@@ -33,7 +33,7 @@ use crate::model::time::Time;
 use crate::partition::collections::lazy::Blank;
 use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::collections::sorted_set::SortedSet;
-use crate::partition::lane::Lane;
+use crate::partition::lane::{Lane, TenantHash};
 use crate::partition::log::messages::MessageLog;
 use crate::partition::paging::Paging;
 use crate::partition::{Room, Stall, Turn};
@@ -803,6 +803,24 @@ impl Schedule {
     pub fn put_back(&mut self, offset: Offset, schedule_position: SchedulePosition, now: Time) {
         self.place(offset, schedule_position, Time::ZERO, now);
         self.ready.give_back_turn(schedule_position.lane);
+    }
+
+    /// Takes no message of `lane` until its tenant is resumed.
+    pub fn pause_lane(&mut self, tenant: TenantHash, lane: Lane) {
+        self.ready.pause(tenant, lane);
+    }
+
+    pub fn resume_tenant(&mut self, tenant: TenantHash) {
+        self.ready.resume(tenant);
+    }
+
+    pub fn resume_all_tenants(&mut self) {
+        self.ready.resume_all();
+    }
+
+    /// The message that holds the key of `message`, if it has indexed any with that key.
+    pub fn key_holder(&self, message: Packed<'_>) -> Option<Offset> {
+        self.keys.holder(self.keys.key_of(message)?)
     }
 
     /// Notes that a message taken from `lane` has been leased, and so will not be put back.

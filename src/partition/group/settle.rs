@@ -19,6 +19,7 @@ use super::state::GroupState;
 use crate::model::clock::{Aging, LEAP};
 use crate::model::ids::Offset;
 use crate::model::receipt::{Nack, Token, Verdict};
+use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 use crate::partition::record::{MoveCause, OffsetAndSize, Record, RequeueReason, SettleOutcome};
 use crate::partition::{Stall, Turn};
@@ -27,6 +28,8 @@ use crate::partition::{Stall, Turn};
 /// also close cleanly when a message crashes them. So once a message has been the oldest delivery
 /// at this many clean closes, each further one counts as a failed attempt.
 const FREE_CLEAN_CLOSES: u8 = 20;
+/// How much of a reason stays in memory with a message that is to be retried.
+const KEPT_REASON_BYTES: usize = 256;
 
 /// A consumer's verdict on one lease.
 #[derive(Clone, Debug)]
@@ -34,6 +37,17 @@ pub struct Settlement {
     pub offset: Offset,
     pub token: Token,
     pub verdict: Verdict,
+}
+
+/// What has come of an operator's action on one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intervention {
+    Done,
+    /// It has been settled, or is on its way to another queue.
+    Gone,
+    Leased,
+    /// A prepared transaction has its lease.
+    InTransaction,
 }
 
 /// Whether `settlements` can only be applied with no offers out: one is about a message that may be
@@ -124,6 +138,16 @@ impl<'a> Settler<'a> {
             }
             (Some(delivery), Verdict::Nack(nack)) => {
                 self.nack(offset, &delivery, nack);
+                true
+            }
+            (Some(delivery), Verdict::ReleaseAfter { delay_ms }) => {
+                // A lease that has run out has used its attempt.
+                let why = match delivery.is_leased() {
+                    true => RequeueReason::Refund,
+                    false => RequeueReason::Reschedule,
+                };
+                self.return_followers(offset, token, |_| !delivery.is_leased());
+                self.requeue(offset, &delivery, self.now.plus_ms(*delay_ms), why);
                 true
             }
             (Some(delivery), verdict @ (Verdict::Release | Verdict::GiveBack)) => {
@@ -250,6 +274,8 @@ impl<'a> Settler<'a> {
         if nack.permanent || out_of_attempts || out_of_time {
             return self.dead_letter_or_drop(offset, delivery, nack);
         }
+        self.note_failure(offset, delivery, nack);
+        let settings = self.context.settings;
         let wait_ms = nack.delay_ms.unwrap_or_else(|| {
             let random = self.context.groups.next_random(settings);
             let backoff = &self.group().config().backoff;
@@ -261,6 +287,67 @@ impl<'a> Settler<'a> {
             self.now.plus_ms(wait_ms),
             RequeueReason::Retry,
         );
+    }
+
+    fn note_failure(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
+        let reason = nack.reason.as_deref().unwrap_or_default();
+        if !reason.is_empty() || delivery.has_failure {
+            let record = Record::NoteFailure {
+                group: self.group().id(),
+                offset,
+                reason: reason[..reason.floor_char_boundary(KEPT_REASON_BYTES)].to_owned(),
+            };
+            self.context.record(record, self.now);
+        }
+    }
+
+    /// Removes a message from the group for an operator, even if it is leased. Offers must have
+    /// been recalled.
+    pub fn cancel(mut self, message: &StoredMessage) -> Intervention {
+        let offset = message.offset;
+        let group = &mut self.context.groups[self.at];
+        if !group.ack_state().open().contains(offset) {
+            return Intervention::Gone;
+        }
+        match group.ack_state().delivery(offset).copied() {
+            Some(delivery) if delivery.is_moving() => return Intervention::Gone,
+            Some(delivery) if delivery.is_pinned => return Intervention::InTransaction,
+            Some(delivery) if delivery.is_leased() => {
+                group.add_tombstone(offset, None);
+                group.release_key(offset, delivery.schedule_position, self.now);
+            }
+            _ => group.unschedule(message, self.context.settings.aging(), self.now),
+        }
+        let messages = vec![OffsetAndSize::of(message)];
+        (self.context).finish(self.at, SettleOutcome::Discarded, messages, self.now);
+        Intervention::Done
+    }
+
+    /// Ends a message's delay or backoff for an operator. Offers must have been recalled.
+    pub fn make_due(mut self, message: &StoredMessage) -> Intervention {
+        let offset = message.offset;
+        let ack_state = self.group().ack_state();
+        if !ack_state.open().contains(offset) || ack_state.is_moving(offset) {
+            return Intervention::Gone;
+        }
+        let stored_at = self.context.settings.aging().backdate(message.stored_at);
+        match ack_state.delivery(offset).copied() {
+            Some(delivery) if delivery.is_leased() => return Intervention::Leased,
+            Some(delivery) => {
+                self.requeue(offset, &delivery, Time::ZERO, RequeueReason::Reschedule)
+            }
+            None if message.attributes().due(stored_at) <= self.now => {}
+            None => {
+                let record = Record::MakeDue {
+                    group: self.group().id(),
+                    message: OffsetAndSize::of(message),
+                };
+                self.context.record(record, self.now);
+                // A new schedule finds it among the messages that have a delivery state.
+                self.group_mut().discard_schedule();
+            }
+        }
+        Intervention::Done
     }
 
     /// Ends a live lease and the rest of its run, and uses no attempt.

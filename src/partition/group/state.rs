@@ -13,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 use super::ack_state::{AckState, DeliveryState, Phase};
 use super::keys::{KeyHash, Waiter};
 use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in};
+use super::tenants::TenantLimits;
 use crate::model::clock::Aging;
 use crate::model::config::GroupConfig;
 use crate::model::ids::{GroupId, Offset};
@@ -43,6 +44,7 @@ pub struct GroupState {
     schedule: Option<Box<Schedule>>,
     /// The leases that the offers now out would become, in the order that they are claimed.
     offered: Lazy<VecDeque<Grant>>,
+    tenant_limits: Option<Box<TenantLimits>>,
     /// For the oldest visible message.
     age_cache: AgeCache,
     /// Recently settled messages that had more than one receipt, each with the token that acked it,
@@ -58,6 +60,7 @@ impl GroupState {
             ack_state,
             schedule: None,
             offered: Lazy::default(),
+            tenant_limits: None,
             age_cache: AgeCache::default(),
             tombstones: Lazy::default(),
         }
@@ -76,6 +79,13 @@ impl GroupState {
     pub fn configure(&mut self, config: &Arc<GroupConfig>) {
         if self.config.order != config.order || self.config.max_priority != config.max_priority {
             self.discard_schedule();
+        }
+        let limits = |it: &GroupConfig| (it.tenant_max_in_flight, it.tenant_rate_per_sec);
+        if limits(&self.config) != limits(config) {
+            self.tenant_limits = TenantLimits::of(config).map(Box::new);
+            if let Some(schedule) = &mut self.schedule {
+                schedule.resume_all_tenants();
+            }
         }
         self.config = config.clone();
     }
@@ -212,12 +222,59 @@ impl GroupState {
         settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
+        self.resume_tenants(turn.now);
         // The release has its own fuel, so that the group keeps up with it.
         let released = log.release_due(settings, &mut turn.clone());
         if let Some((schedule, input)) = self.open_schedule(log, settings) {
             schedule.promote(input.log, turn)?;
         }
         released
+    }
+
+    fn resume_tenants(&mut self, now: Time) {
+        if let Some(limits) = &mut self.tenant_limits {
+            for tenant in limits.take_candidates(&mut self.ack_state, now) {
+                if let Some(schedule) = &mut self.schedule
+                    && limits.allows(tenant, &self.ack_state, now)
+                {
+                    schedule.resume_tenant(tenant);
+                }
+            }
+        }
+    }
+
+    /// Counts a message against its tenant's limits. Returns false if those do not allow it.
+    #[inline]
+    pub fn charge_tenant(&mut self, position: SchedulePosition, now: Time) -> bool {
+        let Some((limits, tenant)) = self.tenant_limits.as_mut().zip(position.lane.tenant()) else {
+            return true;
+        };
+        let is_allowed = limits.allows(tenant, &self.ack_state, now);
+        if is_allowed {
+            limits.charge(tenant, now);
+        }
+        is_allowed
+    }
+
+    /// Puts back a message that has been taken, and pauses its tenant, if that is at a limit.
+    /// Returns whether it has.
+    #[inline]
+    pub fn pause_if_limited(
+        &mut self,
+        offset: Offset,
+        position: SchedulePosition,
+        now: Time,
+    ) -> bool {
+        if let Some(limits) = &mut self.tenant_limits
+            && let Some(tenant) = position.lane.tenant()
+            && !limits.allows(tenant, &self.ack_state, now)
+        {
+            let schedule = self.schedule.as_mut().expect("the message came from it");
+            schedule.put_back(offset, position, now);
+            schedule.pause_lane(tenant, position.lane);
+            return true;
+        }
+        false
     }
 
     /// How many committed messages wait for their time, and are not being moved.
@@ -237,7 +294,10 @@ impl GroupState {
         let uncommitted = uncommitted.filter(|offset| open.contains(*offset));
         let moving = self.ack_state.moves().values().map(|it| it.offset);
         let moving = moving.filter(|offset| *offset < log.committed() && waiting.contains(*offset));
-        retries + paged.saturating_sub((uncommitted.count() + moving.count()) as u64)
+        let made_due = self.ack_state.made_due().iter();
+        let made_due = made_due.filter(|offset| waiting.contains(**offset));
+        let others = uncommitted.count() + moving.count() + made_due.count();
+        retries + paged.saturating_sub(others as u64)
     }
 
     /// False only if [`Self::take_next`] is sure to find nothing.
@@ -282,6 +342,9 @@ impl GroupState {
 
     /// Tells the schedule that `grants` are about to be leased, so that the next tenant is served.
     pub fn note_leased(&mut self, grants: &[Grant]) {
+        if let Some(limits) = &mut self.tenant_limits {
+            limits.note_recorded();
+        }
         let last = grants.iter().rfind(|grant| !grant.follows);
         if let Some(position) = last.and_then(|grant| grant.schedule_position)
             && let Some(schedule) = &mut self.schedule
@@ -437,9 +500,10 @@ impl GroupState {
 
     // Timers and memory.
 
-    /// When a delayed message that it has indexed next comes due.
+    /// When a delayed message that it has indexed next comes due, or a tenant's rate allows one.
     pub fn next_due(&self) -> Time {
-        self.schedule().map_or(Time::NEVER, Schedule::next_due)
+        let refill = (self.tenant_limits.as_deref()).map_or(Time::NEVER, TenantLimits::next_refill);
+        refill.min(self.schedule().map_or(Time::NEVER, Schedule::next_due))
     }
 
     pub fn passed_over_bytes(&self) -> usize {
@@ -457,7 +521,9 @@ impl GroupState {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.ack_state.memory_bytes() + self.schedule().map_or(0, Schedule::memory_bytes)
+        self.ack_state.memory_bytes()
+            + self.schedule().map_or(0, Schedule::memory_bytes)
+            + (self.tenant_limits.as_deref()).map_or(0, TenantLimits::memory_bytes)
     }
 
     pub fn shrink(&mut self) {

@@ -78,7 +78,7 @@ pub fn offsets(group: &GroupState, log: &MessageLog, partition: PartitionId) -> 
     }
 }
 
-/// The stats that need no message to be read.
+/// The stats that need no message to be read. Of the dead letters, it has only those on their way.
 pub fn counts(group: &GroupState, log: &MessageLog) -> GroupStats {
     let ack_state = group.ack_state();
     let counters = ack_state.counters();
@@ -93,6 +93,7 @@ pub fn counts(group: &GroupState, log: &MessageLog) -> GroupStats {
         delayed,
         moving,
         lag,
+        dead_letters: ack_state.dead_letter_moves() as u64,
         acked: counters.acked,
         retries: counters.retries,
         dead_lettered: counters.dead_lettered,

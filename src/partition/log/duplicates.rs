@@ -69,7 +69,7 @@ impl DuplicateFilter {
                 let stored = self.sequences.duplicate_of(sequence);
                 stored.or_else(|| new_sequences.duplicate_of(sequence))
             });
-            let by_key = attributes.dedupe_key.and_then(|key| {
+            let by_key = attributes.active_dedupe_key().and_then(|key| {
                 let in_batch = new_keys.get(key).copied();
                 in_batch.or_else(|| self.first_with(key, settings, batch.stored_at))
             });
@@ -78,7 +78,7 @@ impl DuplicateFilter {
                 repeats.push((place, known));
                 continue;
             }
-            if let Some(key) = attributes.dedupe_key
+            if let Some(key) = attributes.active_dedupe_key()
                 && settings.config().dedupe_window_ms > 0
             {
                 new_keys.insert(key, next);

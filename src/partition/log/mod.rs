@@ -20,6 +20,7 @@ pub(super) mod duplicates;
 pub(super) mod extent;
 pub(super) mod extent_index;
 pub(super) mod messages;
+pub(super) mod moved;
 pub(super) mod positions;
 pub(super) mod read;
 pub(super) mod resident;

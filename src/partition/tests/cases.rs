@@ -216,7 +216,7 @@ fn target_takes_each_new_move_however_often_the_source_has_been_started() {
         assert_eq!(target.partition.last_arrival(origin), sequence);
         source
             .partition
-            .finish_moves(GROUP, &[sequence], source.now());
+            .finish_moves(GROUP, &[sequence], false, source.now());
         assert!(!source.partition.has_moves(GROUP));
     }
 }

@@ -344,6 +344,9 @@ impl Rig {
                 .positions
                 .iter()
                 .for_each(|it| self.partition.restore_positions(decode(&encode(it))));
+            if let Some(moved) = &snapshot.moved {
+                self.partition.restore_moved(decode(&encode(moved)));
+            }
             if let Some(extents) = &snapshot.extents {
                 self.partition.restore_extents(extents).unwrap();
             }

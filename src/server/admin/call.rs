@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use hyper::Method;
@@ -15,18 +16,21 @@ use super::routes::Route;
 use crate::broker::{Broker, Exchange, Group, Queue, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::context::ShardContext;
+use crate::server::listener::FrontEnd;
 use crate::server::offload;
 use crate::server::supervisor::Supervisor;
 use crate::server::web::RESERVED;
 
 /// The parameters in a path. A parameter that the route does not have is empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PathNames<'a> {
     /// The name of the topic or queue.
     pub topic: Cow<'a, str>,
     pub group: Cow<'a, str>,
     pub exchange: Cow<'a, str>,
     pub transaction: Cow<'a, str>,
+    /// The id of a message, a connection or a task, or the name of a policy.
+    pub item: Cow<'a, str>,
     pub version: Cow<'a, str>,
     pub file: Cow<'a, str>,
     pub is_queue: bool,
@@ -34,7 +38,7 @@ pub struct PathNames<'a> {
 
 /// A request that a front end has routed and authenticated.
 pub struct Call<'a> {
-    pub context: &'a ShardContext,
+    pub context: &'a Rc<ShardContext>,
     /// Restricted to the caller, and in its namespace.
     pub broker: &'a Broker,
     pub supervisor: &'a Supervisor,
@@ -47,8 +51,39 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Runs the route's handler.
+    /// Runs the route's handler. Any route takes `namespace` in its query string.
     pub async fn run(&self) -> Result<Reply> {
+        if !self.query.contains("namespace") {
+            return self.run_handler().await;
+        }
+        let mut broker = self.broker.clone();
+        let mut rest = Vec::new();
+        for part in self.query.split('&') {
+            match form_urlencoded::parse(part.as_bytes()).next() {
+                Some((name, namespace)) if name == "namespace" => {
+                    broker = broker.namespace(&namespace)?
+                }
+                _ => rest.push(part),
+            }
+        }
+        broker.access().require_entry()?;
+        let call = Call {
+            broker: &broker,
+            names: self.names.clone(),
+            query: &rest.join("&"),
+            body: self.body.clone(),
+            shown_bytes: Cell::new(0),
+            ..*self
+        };
+        call.run_handler().await
+    }
+
+    async fn run_handler(&self) -> Result<Reply> {
+        let activity = &self.supervisor.activity;
+        // A native connection has said who it is, and where.
+        if activity.identity.front_end == FrontEnd::Http && !self.route.is_public() {
+            activity.note_login(self.broker);
+        }
         (self.route.handler)(self).await
     }
 

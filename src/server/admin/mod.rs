@@ -10,14 +10,19 @@
 //! any route. This module names methods and statuses, but sees no connection, header or frame.
 
 mod call;
+pub mod definitions;
+mod exported;
 mod handlers;
 mod input;
 mod openapi;
+mod patch;
 mod reply;
 mod routes;
 mod whole_numbers;
 
 pub use self::call::Call;
+#[cfg(feature = "cli")]
+pub use self::exported::ExportedMessage;
 pub use self::handlers::exchanges::routed_json;
 #[cfg(feature = "cli")]
 pub use self::handlers::message::MessageOut;

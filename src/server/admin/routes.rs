@@ -8,8 +8,9 @@ use percent_encoding::percent_decode_str;
 
 use super::call::{Call, PathNames};
 use super::handlers::{
-    backup, cluster, console, consume, consumers, exchanges, health, inspect, listeners, manage,
-    metrics, preview, publish, schemas, settings, transactions,
+    backup, caller, cluster, connections, console, consume, consumers, definitions, exchanges,
+    export, health, inspect, listeners, manage, metrics, policies, preview, publish, schemas,
+    search, settings, tasks, transactions,
 };
 use super::openapi::{self, Shape};
 use super::reply::Reply;
@@ -65,11 +66,19 @@ pub static ROUTES: &[Route] = routes! {
     POST   "/v1/topics/{topic}/groups/{group}/ack" => consume::ack;
     POST   "/v1/exchanges/{exchange}/messages" => exchanges::publish;
 
-    GET    "/v1/queues" => settings::list_queues;
+    GET    "/v1/queues" => search::list_queues;
     PUT    "/v1/queues/{queue}" => settings::put_queue;
+    POST   "/v1/queues/{queue}" => settings::put_queue;
+    PATCH  "/v1/queues/{queue}" => settings::put_queue;
     GET    "/v1/queues/{queue}" => settings::get_queue;
     DELETE "/v1/queues/{queue}" => manage::delete_topic;
     GET    "/v1/queues/{queue}/messages" => inspect::peek;
+    GET    "/v1/queues/{queue}/messages/{message}" => inspect::message;
+    DELETE "/v1/queues/{queue}/messages/{message}" => manage::cancel;
+    POST   "/v1/queues/{queue}/messages/{message}/make-due" => manage::make_due;
+    GET    "/v1/queues/{queue}/export" => export::of_group;
+    POST   "/v1/queues/{queue}/import" => export::import;
+    POST   "/v1/queues/{queue}/move" => tasks::start_move;
     POST   "/v1/queues/{queue}/nack" => consume::nack;
     POST   "/v1/queues/{queue}/release" => consume::release;
     POST   "/v1/queues/{queue}/extend" => consume::extend;
@@ -83,12 +92,17 @@ pub static ROUTES: &[Route] = routes! {
     GET    "/v1/queues/{queue}/dead-letters" => inspect::dead_letters;
     DELETE "/v1/queues/{queue}/dead-letters" => manage::discard;
     POST   "/v1/queues/{queue}/dead-letters/replay" => manage::replay;
+    POST   "/v1/queues/{queue}/dead-letters/start-replay" => tasks::start_replay;
 
-    GET    "/v1/topics" => settings::list_topics;
+    GET    "/v1/topics" => search::list_topics;
     PUT    "/v1/topics/{topic}" => settings::put_topic;
+    POST   "/v1/topics/{topic}" => settings::put_topic;
+    PATCH  "/v1/topics/{topic}" => settings::put_topic;
     GET    "/v1/topics/{topic}" => settings::get_topic;
     DELETE "/v1/topics/{topic}" => manage::delete_topic;
     GET    "/v1/topics/{topic}/messages" => inspect::read;
+    GET    "/v1/topics/{topic}/export" => export::of_topic;
+    POST   "/v1/topics/{topic}/import" => export::import;
     POST   "/v1/topics/{topic}/purge" => manage::purge_topic;
     GET    "/v1/topics/{topic}/consumers" => consumers::list;
     POST   "/v1/topics/{topic}/disconnect" => consumers::disconnect;
@@ -96,9 +110,15 @@ pub static ROUTES: &[Route] = routes! {
 
     GET    "/v1/topics/{topic}/groups" => settings::list_groups;
     PUT    "/v1/topics/{topic}/groups/{group}" => settings::put_group;
+    POST   "/v1/topics/{topic}/groups/{group}" => settings::put_group;
+    PATCH  "/v1/topics/{topic}/groups/{group}" => settings::put_group;
     GET    "/v1/topics/{topic}/groups/{group}" => settings::get_group;
     DELETE "/v1/topics/{topic}/groups/{group}" => manage::delete_group;
     GET    "/v1/topics/{topic}/groups/{group}/messages" => inspect::peek;
+    GET    "/v1/topics/{topic}/groups/{group}/messages/{message}" => inspect::message;
+    DELETE "/v1/topics/{topic}/groups/{group}/messages/{message}" => manage::cancel;
+    POST   "/v1/topics/{topic}/groups/{group}/messages/{message}/make-due" => manage::make_due;
+    GET    "/v1/topics/{topic}/groups/{group}/export" => export::of_group;
     POST   "/v1/topics/{topic}/groups/{group}/nack" => consume::nack;
     POST   "/v1/topics/{topic}/groups/{group}/release" => consume::release;
     POST   "/v1/topics/{topic}/groups/{group}/extend" => consume::extend;
@@ -110,6 +130,7 @@ pub static ROUTES: &[Route] = routes! {
     GET    "/v1/topics/{topic}/groups/{group}/dead-letters" => inspect::dead_letters;
     DELETE "/v1/topics/{topic}/groups/{group}/dead-letters" => manage::discard;
     POST   "/v1/topics/{topic}/groups/{group}/dead-letters/replay" => manage::replay;
+    POST   "/v1/topics/{topic}/groups/{group}/dead-letters/start-replay" => tasks::start_replay;
 
     POST   "/v1/transactions" => transactions::run;
     GET    "/v1/transactions" => transactions::list;
@@ -120,6 +141,8 @@ pub static ROUTES: &[Route] = routes! {
 
     GET    "/v1/exchanges" => settings::list_exchanges;
     PUT    "/v1/exchanges/{exchange}" => settings::put_exchange;
+    POST   "/v1/exchanges/{exchange}" => settings::put_exchange;
+    PATCH  "/v1/exchanges/{exchange}" => settings::put_exchange;
     GET    "/v1/exchanges/{exchange}" => settings::get_exchange;
     DELETE "/v1/exchanges/{exchange}" => manage::delete_exchange;
     GET    "/v1/exchanges/{exchange}/bindings" => exchanges::bindings;
@@ -152,6 +175,20 @@ pub static ROUTES: &[Route] = routes! {
     POST   "/v1/topics/{topic}/groups/{group}/preview/discard" => preview::discard;
     POST   "/v1/topics/{topic}/groups/{group}/preview/settings" => preview::put_group;
     POST   "/v1/exchanges/{exchange}/preview/delete" => preview::delete_exchange;
+
+    GET    "/v1/connections" => connections::list;
+    DELETE "/v1/connections/{connection}" => connections::close;
+    GET    "/v1/tasks" => tasks::list;
+    GET    "/v1/tasks/{task}" => tasks::get;
+    DELETE "/v1/tasks/{task}" => tasks::stop;
+    GET    "/v1/policies" => policies::list;
+    PUT    "/v1/policies/{policy}" => policies::put;
+    GET    "/v1/policies/{policy}" => policies::get;
+    DELETE "/v1/policies/{policy}" => policies::delete;
+    GET    "/v1/definitions" => definitions::export;
+    POST   "/v1/definitions" => definitions::apply;
+    GET    "/v1/namespaces" => caller::namespaces;
+    GET    "/v1/me" => caller::rights;
 
     GET    "/v1/backup" => backup::download, raw;
     GET    "/v1/listeners" => listeners::list;
@@ -212,7 +249,7 @@ pub fn find<'a>(
             .map(|route| route.method.as_str()),
     );
     Err(if methods.is_empty() {
-        NoRoute::Path(no_route(path))
+        NoRoute::Path(no_route(method, path))
     } else {
         NoRoute::Method {
             allowed: methods.join(", "),
@@ -258,6 +295,7 @@ impl Route {
                 "{group}" => names.group = decode(given)?,
                 "{exchange}" => names.exchange = decode(given)?,
                 "{transaction}" => names.transaction = decode(given)?,
+                "{message}" | "{connection}" | "{task}" | "{policy}" => names.item = decode(given)?,
                 "{version}" => names.version = decode(given)?,
                 "{file}" => names.file = decode(given)?,
                 _ => {}
@@ -266,16 +304,21 @@ impl Route {
         Ok(names)
     }
 
-    /// This route's path, with its parameters filled in from the same segments of `path`.
-    fn with_names_from(&self, path: &str) -> String {
-        let mut given = path.split('/');
-        let fill = |wanted: &'static str| {
-            given
-                .next()
-                .filter(|_| wanted.starts_with('{'))
-                .unwrap_or(wanted)
-        };
-        Vec::from_iter(self.path.split('/').map(fill)).join("/")
+    /// `path` with the one word that keeps it from being this route's put right, if that word looks
+    /// like a slip of the hand.
+    fn correction_of(&self, path: &str) -> Option<String> {
+        let mut segments = Vec::from_iter(path.split('/'));
+        let wanted = Vec::from_iter(self.path.split('/'));
+        if segments.len() != wanted.len() {
+            return None;
+        }
+        let is_wrong = |at: &usize| !wanted[*at].starts_with('{') && wanted[*at] != segments[*at];
+        match Vec::from_iter((0..wanted.len()).filter(is_wrong))[..] {
+            [] => {}
+            [at] => segments[at] = spelling::nearest(segments[at], [wanted[at]])?,
+            _ => return None,
+        }
+        Some(segments.join("/"))
     }
 }
 
@@ -288,31 +331,63 @@ fn decode(segment: &str) -> Result<Cow<'_, str>> {
     percent_decode_str(segment).decode_utf8().map_err(not_text)
 }
 
-fn no_route(path: &str) -> Error {
+/// It suggests only a route that takes the same method, and that does what the request seems to ask.
+fn no_route(method: &Method, path: &str) -> Error {
     let path = &path[..path.floor_char_boundary(200)];
     let versioned = if path.starts_with("/v1") {
         path.to_owned()
     } else {
         format!("/v1{path}")
     };
-    let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.with_names_from(&versioned)));
-    // First check for a group's route that was called on its topic. The nearest spelling would
-    // mislead there: for "lease" it is "purge".
-    let of_group = versioned
-        .rsplit_once('/')
-        .map(|(topic, last)| format!("{topic}/groups/{{group}}/{last}"));
-    let of_group = of_group.filter(|path| ROUTES.iter().any(|route| route.matches(path)));
-    let nearest = || spelling::nearest(path, candidates.iter().map(String::as_str));
-    let guess = of_group.as_deref().or_else(nearest).unwrap_or_default();
+    let routes = || ROUTES.iter().filter(|route| route.method == method);
+    // A group's route may have been called on its topic.
+    let segments = Vec::from_iter(versioned.splitn(5, '/'));
+    let of_group = match segments[..] {
+        [_, _, "topics", topic, rest] => {
+            Some(format!("/v1/topics/{topic}/groups/{{group}}/{rest}"))
+        }
+        _ => None,
+    };
+    let of_group = of_group.filter(|path| routes().any(|route| route.matches(path)));
+    let corrections = routes().filter_map(|route| {
+        route
+            .correction_of(&versioned)
+            .or_else(|| route.correction_of(path))
+    });
+    let corrections = Vec::from_iter(corrections);
+    let nearest = || spelling::nearest(&versioned, corrections.iter().map(String::as_str));
+    let advice = match of_group.as_deref().or_else(nearest) {
+        Some(guess) => format!("did you mean \"{guess}\"?"),
+        None => "/openapi.json lists the routes".to_owned(),
+    };
     Error::new(
         ErrorKind::NotFound,
-        format!("there is no route \"{path}\"; did you mean \"{guess}\"?"),
+        format!("there is no route \"{path}\"; {advice}"),
     )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_near_route_with_the_same_method_is_suggested() {
+        let advice = |method, path| no_route(&method, path).to_string();
+        assert!(advice(Method::POST, "/v1/queues/q/leas").contains("/v1/queues/q/lease"));
+        assert!(advice(Method::GET, "/v1/queue/q").contains("\"/v1/queues/q\""));
+        let of_topic = advice(Method::DELETE, "/v1/topics/t/messages/1-0-0");
+        assert!(of_topic.contains("/v1/topics/t/groups/{group}/messages/1-0-0"));
+        for path in [
+            "/v1/queues/q/jobs/7",
+            "/v1/exchanges/x/messages/7",
+            "/v1/users/a",
+        ] {
+            assert!(
+                !advice(Method::DELETE, path).contains("did you mean"),
+                "{path}"
+            );
+        }
+    }
 
     #[test]
     fn no_route_is_hidden_by_another() {

@@ -46,11 +46,11 @@ impl<'de, T: Visitor<'de>> Visitor<'de> for WholeNumbers<T> {
     }
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<Self::Value, E> {
-        let is_whole = number.fract() == 0.0 && (0.0..INEXACT).contains(&number);
-        if is_whole {
-            self.0.visit_u64(number as u64)
-        } else {
-            self.0.visit_f64(number)
+        let is_whole = number.fract() == 0.0 && number.abs() < INEXACT;
+        match is_whole {
+            true if number < 0.0 => self.0.visit_i64(number as i64),
+            true => self.0.visit_u64(number as u64),
+            false => self.0.visit_f64(number),
         }
     }
 

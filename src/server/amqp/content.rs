@@ -234,6 +234,13 @@ pub struct Outgoing<'a> {
     pub count: Option<(&'static str, u64)>,
 }
 
+/// Whether an envelope has the `user-id` property. It is `None` if the envelope is malformed.
+pub fn envelope_names_user(envelope: &[u8], has_headers: bool) -> Option<bool> {
+    let properties = Properties::parse(envelope).ok()?;
+    let has_shape = properties[Property::Headers].is_some_and(|it| !it.is_empty());
+    (has_headers || !has_shape).then_some(properties[Property::UserId].is_some())
+}
+
 impl<'a> Outgoing<'a> {
     /// `bytes` are one packed message.
     #[inline]

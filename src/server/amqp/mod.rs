@@ -24,11 +24,12 @@ use self::connection::handshake::Handshake;
 use self::connection::input::Input;
 use self::connection::session::{Session, put_connection_close};
 use self::connection::{Connection, End};
+pub(super) use self::content::envelope_names_user;
 use self::fault::{Code, Fault};
 use self::publish::blocked::BlockedBodies;
 pub use self::publish::holding::{HeldTotals, totals as held_totals};
 use self::publish::replies::ReplyAddresses;
-pub(super) use self::topology::lifetimes::{delete_transient, resume};
+pub(super) use self::topology::lifetimes::{delete_transient, is_transient, resume};
 use self::wire::frame::PROTOCOL_HEADER;
 use self::wire::method::id;
 use super::connection_policy::ConnectionPermit;
@@ -57,7 +58,7 @@ pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Co
             return Err(None);
         }
         let handshake = Handshake {
-            context,
+            supervisor: &supervisor,
             stream: stream.clone(),
             input: &mut input,
         };

@@ -36,6 +36,8 @@ use crate::runtime::net::Stream;
 
 pub struct NodeServer {
     pub node: Arc<Node>,
+    /// Applied whenever the node takes over.
+    pub definitions: Option<Arc<super::Definitions>>,
     kafka_address: Option<String>,
     /// Whether the node has taken over, and the front ends have done what they do at a start.
     is_open: AtomicBool,
@@ -53,6 +55,7 @@ impl NodeServer {
         let this = Self {
             kafka_address: policy.kafka.address_of_node(listeners, node.peer()),
             node,
+            definitions: None,
             is_open: false.into(),
             opened: Event::new(),
         };

@@ -20,13 +20,15 @@ struct Client {
     has_tls: bool,
     /// Whether the standby has users.
     must_log_in: bool,
+    certificate: Option<Vec<u8>>,
 }
 
 codec_struct!(Client {
     front_end,
     addresses,
     has_tls,
-    must_log_in
+    must_log_in,
+    certificate
 });
 codec_enum!(FrontEnd {
     1 => Http,
@@ -52,6 +54,7 @@ pub async fn open(
         addresses: addresses.map(|(local, remote)| (local.to_string(), remote.to_string())),
         has_tls: supervisor.peer.has_tls(),
         must_log_in: has_users(&supervisor.context),
+        certificate: supervisor.peer.certificate(),
     };
     let mut origin = Vec::new();
     client.put(&mut origin);
@@ -86,6 +89,7 @@ fn serve(context: &Rc<ShardContext>, shard: usize, tunnel: Tunnel) -> Result<()>
     stream.set_origin(Origin {
         addresses: client.addresses.and_then(parse),
         has_tls: client.has_tls,
+        certificate: client.certificate,
     });
     listener::serve_tunnel(context, shard, client.front_end, stream);
     Ok(())

@@ -16,7 +16,6 @@ use {super::FrontEnd, super::cluster::Forwarded, http_body_util::Either};
 use self::response::Response;
 use super::admin::{self, Call, Route};
 use super::connection_policy::{Caller, ConnectionPermit};
-use super::context::ShardContext;
 use super::memory::Pool;
 use super::supervisor::Supervisor;
 use super::web::{self, Connection};
@@ -63,7 +62,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
         permit,
         ..
     } = connection;
-    let context = &*supervisor.context;
+    let context = &supervisor.context;
     let (head, mut incoming) = request.into_parts();
     if let Err(error) = permit.check() {
         return connection.finish(response::error(&error), &incoming);
@@ -72,7 +71,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
         Ok(found) => found,
         Err(no_route) => return connection.finish(response::no_route(&no_route), &incoming),
     };
-    let broker = match authenticate(context, route, &head.headers) {
+    let broker = match authenticate(supervisor, route, &head.headers).await {
         Ok(caller) => {
             watchdog.note_caller(&caller);
             caller.handle(&context.broker)
@@ -102,10 +101,14 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     }
 }
 
-fn authenticate(context: &ShardContext, route: &Route, headers: &HeaderMap) -> Result<Caller> {
+async fn authenticate(
+    supervisor: &Supervisor,
+    route: &Route,
+    headers: &HeaderMap,
+) -> Result<Caller> {
     if route.is_public() {
         return Ok(Caller(None));
     }
-    web::check_origin(&context.connection_policy, headers)
-        .and_then(|()| web::identify(&context.connection_policy, headers))
+    web::check_origin(&supervisor.context.connection_policy, headers)?;
+    web::identify(supervisor, headers).await
 }

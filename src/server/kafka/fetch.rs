@@ -14,6 +14,7 @@ use crate::broker::Topic;
 use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
+use crate::model::packed::Packed;
 use crate::partition::FetchResult;
 use crate::server::memory::{Patience, Pool};
 use crate::shard::yield_if_due;
@@ -71,6 +72,9 @@ impl Session {
             out.text(name).i32(partitions.len() as i32);
             for (index, fetched) in partitions {
                 let fetched = fetched.map(|(.., fetched)| fetched);
+                let runs = fetched.iter().flat_map(|it| &it.runs);
+                let messages = runs.map(|run| Packed::split(&run.bytes).count());
+                self.supervisor.activity.count_delivered(messages.sum());
                 put_partition(&fetched, &mut room, out.i32(index)).await;
             }
         }
@@ -104,6 +108,7 @@ impl Session {
             let fetched = topic
                 .fetch(index, from, (taken.get() <= room).then_some(most_bytes))
                 .await?;
+            self.supervisor.activity.note_poll(&topic, None);
             taken.update(|taken| {
                 taken
                     + fetched

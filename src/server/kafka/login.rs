@@ -9,8 +9,8 @@ use super::wire::request::{APIS, Api, Request, RequestHeader};
 use crate::model::codec::{Codec, Malformed};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::connection_policy::{Caller, plain_credentials};
-use crate::server::context::ShardContext;
 use crate::server::output::Output;
+use crate::server::supervisor::Supervisor;
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// A login takes three requests, or four if the first `ApiVersions` uses a version that is too new.
@@ -24,21 +24,26 @@ pub fn malformed(what: Malformed) -> Error {
 }
 
 /// Runs the login. Returns `None` if the client disconnects. A server with no users admits every
-/// client at once, and still answers a login if one comes later.
+/// client at once, and still answers a login if one comes later. So does any server for a client
+/// whose certificate names a user.
 pub async fn admit(
-    context: &ShardContext,
+    supervisor: &Supervisor,
     input: &mut RequestReader,
     output: &Output,
 ) -> Result<Option<Caller>> {
+    let context = &supervisor.context;
     if context.connection_policy.users.load().is_none() {
         return Ok(Some(Caller(None)));
+    }
+    if let Some(caller) = supervisor.log_in_by_certificate() {
+        return Ok(Some(caller));
     }
     let mut login = Login::default();
     for _ in 0..MAX_REQUESTS {
         let Some(frame) = input.next(context, MAX_REQUEST_BYTES).await? else {
             return Ok(None);
         };
-        let answered = login.answer(context, frame, output);
+        let answered = login.answer(supervisor, frame, output).await;
         if answered.is_err() {
             context.host.sleep(REFUSAL_PAUSE).await;
         }
@@ -69,18 +74,19 @@ impl Login {
     }
 
     /// Answers a login request. Returns false for any other request. An error ends the connection.
-    pub fn answer(
+    pub async fn answer(
         &mut self,
-        context: &ShardContext,
+        supervisor: &Supervisor,
         frame: &[u8],
         output: &Output,
     ) -> Result<bool> {
         if self.awaits_token() {
-            self.authenticate(context, frame)?;
+            Box::pin(self.authenticate(supervisor, frame)).await?;
             output.push(|out| out.extend([0; 4]));
             return Ok(true);
         }
         let head = RequestHeader::parse(frame).map_err(malformed)?;
+        supervisor.activity.note_client_name(head.client_id);
         let mut out = ResponseWriter::new(head.correlation_id, head.version);
         let mut outcome = Ok(());
         let api = head
@@ -107,7 +113,7 @@ impl Login {
                         Err(ErrorCode::IllegalSaslState.with_message("a handshake must come first"))
                     }
                     Some(_) => {
-                        outcome = self.authenticate(context, token);
+                        outcome = Box::pin(self.authenticate(supervisor, token)).await;
                         outcome.clone().map_err(|error| {
                             ErrorCode::SaslAuthenticationFailed.with_message(error.to_string())
                         })
@@ -124,14 +130,21 @@ impl Login {
         outcome.map(|()| true)
     }
 
-    fn authenticate(&mut self, context: &ShardContext, token: &[u8]) -> Result<()> {
+    async fn authenticate(&mut self, supervisor: &Supervisor, token: &[u8]) -> Result<()> {
         let (user, secret) = plain_credentials(token).unwrap_or_default();
         self.handshake = None;
-        self.caller = Some(
-            context
-                .connection_policy
-                .admit(Some((Some(&String::from_utf8_lossy(user)), secret)))?,
-        );
+        let user = String::from_utf8_lossy(user);
+        if let Some(own) = supervisor
+            .activity
+            .client()
+            .user
+            .as_ref()
+            .filter(|it| **it != *user)
+        {
+            let message = format!("this connection is already that of user {own:?}");
+            return Err(Error::new(ErrorKind::Unauthenticated, message));
+        }
+        self.caller = Some(supervisor.log_in(Some((Some(&user), secret))).await?);
         Ok(())
     }
 }

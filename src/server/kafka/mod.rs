@@ -44,7 +44,7 @@ pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Co
     let mut input = RequestReader::new(&supervisor.account, stream.clone());
     let output = Output::new(&supervisor, Vec::new());
     let conversation = async {
-        let login = login::admit(context, &mut input, &output);
+        let login = login::admit(&supervisor, &mut input, &output);
         let Some(caller) = context
             .wait(context.connection_policy.handshake_timeout, login)
             .await

@@ -102,6 +102,7 @@ impl Session {
             topic
                 .set_position(offset_group, index, commit.offset, commit.metadata)
                 .await
+                .inspect(|_| self.note_offset_use(&topic, offset_group))
                 .map_err(|error| as_coordinator(error.into()))
         };
         let committed = self
@@ -144,6 +145,7 @@ impl Session {
             topic
                 .position(offset_group, index)
                 .await
+                .inspect(|_| self.note_offset_use(&topic, offset_group))
                 .map_err(|error| as_coordinator(error.into()))
         };
         let mut found = self

@@ -207,6 +207,7 @@ impl Session {
         let mut packed = Vec::with_capacity(batch.packed_bytes(&records));
         batch.pack(&records, &mut packed).await?;
         packed.shrink_to_fit();
+        self.supervisor.activity.count_published(batch.count);
         drop(records);
         charge.set(packed.len());
         // With `acks=0`, a client does not send a refused batch again.

@@ -50,17 +50,21 @@ pub struct Session {
     pub broker: Broker,
     pub supervisor: Rc<Supervisor>,
     pub rejected_batches: RejectedBatches,
+    /// Whether it has been a member of a consumer group, and is not just a tool that asks about one.
+    is_member: Cell<bool>,
     unanswered: Cell<usize>,
     answered: Signal,
 }
 
 impl Session {
     pub fn new(supervisor: &Rc<Supervisor>, broker: Broker) -> Self {
+        supervisor.activity.note_login(&broker);
         Self {
             context: supervisor.context.clone(),
             broker,
             supervisor: supervisor.clone(),
             rejected_batches: RejectedBatches::default(),
+            is_member: Cell::new(false),
             unanswered: Cell::new(0),
             answered: Signal::default(),
         }
@@ -132,7 +136,7 @@ impl Session {
                 )?;
                 self.wait_for_produces(if is_produce { MAX_UNANSWERED } else { 0 })
                     .await;
-                if !login.answer(context, frame, output)? {
+                if !login.answer(&self.supervisor, frame, output).await? {
                     self.handle(
                         RequestHeader::parse(frame).map_err(malformed)?,
                         output,
@@ -201,7 +205,10 @@ impl Session {
             Request::SyncGroup {
                 member,
                 assignments,
-            } => self.sync(member, assignments, out).await,
+            } => {
+                self.is_member.set(true);
+                self.sync(member, assignments, out).await
+            }
             Request::Heartbeat(member) => self.heartbeat(member, out).await,
             Request::LeaveGroup { group, members } => self.leave(group, members, out).await,
             Request::ListGroups => self.list_groups(out).await,
@@ -223,6 +230,15 @@ impl Session {
             | Request::Produce(_) => {
                 unreachable!("it has been answered")
             }
+        }
+    }
+
+    /// Counts a member that stores or asks for an offset among the consumers of that engine group.
+    pub fn note_offset_use(&self, topic: &Topic, group: &str) {
+        if self.is_member.get()
+            && let Ok(group) = topic.open_group(group)
+        {
+            self.supervisor.activity.note_poll(topic, Some(&group));
         }
     }
 

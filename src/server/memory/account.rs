@@ -92,6 +92,11 @@ impl Account {
         self.holdings[pool as usize].pooled.load(Relaxed) + self.overdrawn(pool)
     }
 
+    pub fn held_in_all(&self) -> usize {
+        let held = |it: &Holding| it.pooled.load(Relaxed) + it.overdrawn.load(Relaxed);
+        self.holdings.iter().map(held).sum()
+    }
+
     pub fn admits(&self, pool: Pool, wanted: usize) -> bool {
         self.admits_within(pool, wanted, self.reach(pool))
     }

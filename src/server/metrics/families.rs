@@ -59,13 +59,15 @@ pub const GROUP_FAMILIES: &[Family<GroupReading>] = families! {
     "tolva_group_lag_messages", "Messages that the group has yet to settle.", |it| integer(it.stats.lag);
     "tolva_group_oldest_visible_age_seconds", "How long the oldest visible message has been due.",
         |it| it.is_age_known.then(|| it.stats.oldest_visible_age_ms as f64 / 1e3);
-    "tolva_group_dead_letters", "The depth of the group's dead-letter queue.", |it| integer(it.stats.dead_letters);
+    "tolva_group_dead_letters", "The group's messages in its dead-letter queue.", |it| integer(it.stats.dead_letters);
+    "tolva_group_consumers", "Subscriptions and polling connections that receive from it.", |it| integer(it.stats.consumers);
     "tolva_group_paused", "1 while the group is paused.", |it| integer(it.is_paused.into());
     "tolva_group_acked_total", "Messages acked.", |it| integer(it.stats.acked);
     "tolva_group_retries_total", "Failed attempts that were given another.", |it| integer(it.stats.retries);
     "tolva_group_dead_lettered_total", "Messages given up on.", |it| integer(it.stats.dead_lettered);
     "tolva_group_expired_total", "Messages that ran out of time unsettled.", |it| integer(it.stats.expired);
     "tolva_group_dropped_total", "Messages dropped unsettled to make room.", |it| integer(it.stats.dropped);
+    "tolva_group_lost_total", "Messages that expired, overflowed or found no route, and that no queue took.", |it| integer(it.lost);
     "tolva_group_purged_total", "Messages purged or discarded.", |it| integer(it.stats.purged);
 };
 

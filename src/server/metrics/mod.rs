@@ -20,7 +20,7 @@ use self::text::MetricsText;
 use self::top_topics::{Row, TopTopics};
 use super::memory::Pool;
 use super::supervisor::Supervisor;
-use crate::broker::{Broker, collect_latencies, collect_stats, transactions};
+use crate::broker::{Broker, StatsScope, collect_latencies, collect_stats, transactions};
 use crate::model::error::Result;
 
 /// How many samples are written before yielding to the shard's other tasks.
@@ -39,7 +39,11 @@ pub async fn scrape(
     let has_topics = !context.is_standby();
     if has_topics {
         let offer = |topic| top_topics.offer(topic);
-        collect_stats(broker, &*context.host, prefix, offer).await?;
+        let scope = StatsScope {
+            has_topic: &|_, name| name.starts_with(prefix),
+            needs_ages: true,
+        };
+        collect_stats(broker, &*context.host, scope, offer).await?;
     }
 
     let mut head = MetricsText::default();

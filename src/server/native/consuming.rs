@@ -64,6 +64,7 @@ pub async fn pull(session: Rc<Session>, subscription: Rc<Subscription>, pull: Pu
     let until = shared.now() + checked_wait(pull.wait_ms)?;
     let options = LeaseOptions {
         enough_bytes: PULL_BYTES,
+        holder: Some(session.owner.id),
         ..pull.options
     };
     let deliveries = loop {

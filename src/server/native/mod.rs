@@ -39,6 +39,7 @@ const MAX_HEARTBEAT_MS: u64 = 300_000;
 struct Negotiated {
     caller: Caller,
     namespace: String,
+    client_name: String,
     heartbeat: Duration,
     wants_keepalives: bool,
     /// Whether the connection may still move to the shard of the first topic that it opens.
@@ -71,10 +72,15 @@ pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Connectio
         (_, hello) => hello,
     };
     let mut unsent = Vec::new();
-    match hello.map(|hello| welcome(&context, hello?, &mut unsent)) {
+    let welcomed = match hello {
+        Some(Ok(hello)) => Some(welcome(&supervisor, hello, &mut unsent).await),
+        Some(Err(error)) => Some(Err(error)),
+        None => None,
+    };
+    match welcomed {
         Some(Ok((negotiated, shard))) => move_to(
             shard,
-            context,
+            &supervisor,
             stream,
             MigrationState {
                 permit,
@@ -100,6 +106,7 @@ struct Hello {
     name: String,
     secret: String,
     flags: u8,
+    client_name: String,
 }
 
 impl Hello {
@@ -128,13 +135,14 @@ impl Hello {
             name,
             secret,
             flags: rest.get().unwrap_or(0),
+            client_name: rest.get().unwrap_or_default(),
         })
     }
 }
 
 /// Logs the client in. Returns the shard that the connection belongs on.
-fn welcome(
-    context: &ShardContext,
+async fn welcome(
+    supervisor: &Supervisor,
     hello: Hello,
     unsent: &mut Vec<u8>,
 ) -> Result<(Negotiated, usize)> {
@@ -145,12 +153,13 @@ fn welcome(
         name,
         secret,
         flags,
+        client_name,
     } = hello;
+    let context = &supervisor.context;
     let wants_keepalives = flags & wire::WANTS_KEEPALIVES != 0;
-    let caller = context.connection_policy.admit(
-        (!secret.is_empty())
-            .then_some((Some(&*name).filter(|it| !it.is_empty()), secret.as_bytes())),
-    )?;
+    let name = Some(&*name).filter(|it| !it.is_empty());
+    let credentials = (!secret.is_empty()).then_some((name, secret.as_bytes()));
+    let caller = supervisor.log_in(credentials).await?;
     caller
         .handle(&context.broker)
         .within(&namespace)
@@ -176,6 +185,7 @@ fn welcome(
         Negotiated {
             caller,
             namespace,
+            client_name,
             heartbeat: Duration::from_millis(heartbeat_ms),
             wants_keepalives,
             may_move,
@@ -184,11 +194,13 @@ fn welcome(
     ))
 }
 
-fn move_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
+fn move_to(shard: usize, from: &Supervisor, stream: Stream, migration: MigrationState) {
     let own_bytes = migration.permit.own_bytes();
-    context.move_connection(shard, stream, own_bytes, |supervisor, stream| {
-        Box::pin(run(supervisor, stream, migration))
-    });
+    let identity = from.activity.identity;
+    from.context
+        .move_connection(shard, stream, identity, own_bytes, |supervisor, stream| {
+            Box::pin(run(supervisor, stream, migration))
+        });
 }
 
 async fn run(
@@ -233,7 +245,7 @@ async fn run(
             let unread = input.take_unread();
             move_to(
                 shard,
-                context,
+                &supervisor,
                 stream,
                 MigrationState {
                     permit,

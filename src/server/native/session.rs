@@ -90,9 +90,12 @@ impl Session {
             .caller
             .handle(&context.broker)
             .within(&negotiated.namespace);
+        supervisor
+            .activity
+            .note_client_name(&negotiated.client_name);
         let charge = RefCell::new(supervisor.account.charge(Pool::State));
         Rc::new(Self {
-            owner: Owner::new("native", broker.access().user(), supervisor.peer.address()),
+            owner: supervisor.activity.new_owner(&broker),
             context,
             broker,
             refused: RefCell::default(),
@@ -193,6 +196,7 @@ impl Session {
                 count,
             } => {
                 if let Some(Role::Producer(channel)) = self.role(id) {
+                    self.supervisor.activity.count_published(count as usize);
                     channel.push(self, partition, sequence, count, rest)?;
                 }
             }

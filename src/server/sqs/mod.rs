@@ -193,24 +193,22 @@ async fn run<'a>(
     connection.permit.check()?;
     check_origin(context, &head.method, &head.headers)?;
     let signature = Signature::of(head);
-    let signer = signature::signer(&context.connection_policy, &signature)?;
+    let signer = signature::signer(&connection.supervisor, &signature).await?;
     // The signature covers the body, so until that has come, anyone may be sending it.
     let pool = match signer.0.is_none() || connection.is_verified.get() {
         true => Pool::Requests,
         false => Pool::Unverified,
     };
-    let (body, _charge) =
+    let (body, charge) =
         web::read_body(&connection.supervisor, incoming, pool, MAX_REQUEST_BYTES).await?;
     if let (Some(user), Ok(signature)) = (&signer.0, &signature) {
         let digest = offload::read(&body, |body| digest_of(body)).await;
-        signature
-            .verify(
-                user,
-                head,
-                digest.as_ref(),
-                context.broker.shared().clock.wall_time(),
-            )
-            .inspect_err(|_| context.connection_policy.note_failed_login())?;
+        let now = context.broker.shared().clock.wall_time();
+        if let Err(error) = signature.verify(user, head, digest.as_ref(), now) {
+            drop((body, charge));
+            Box::pin(connection.supervisor.refuse_login(Some(&user.rights.user))).await;
+            return Err(error);
+        }
         connection.is_verified.set(true);
     }
     connection.watchdog.note_caller(&signer);
@@ -242,6 +240,7 @@ async fn run<'a>(
         head,
         region,
     };
+    connection.supervisor.activity.note_login(&call.broker);
     let output = dispatch(&action, &call, &json).await;
     Ok((
         action,

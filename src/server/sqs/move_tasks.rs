@@ -233,7 +233,7 @@ pub async fn list(call: &SqsCall<'_>, input: MoveTaskRequest) -> SqsResult<Value
 }
 
 fn action(destination: Option<&Queue>) -> RedriveAction<'_> {
-    destination.map_or(RedriveAction::ReturnToSources, RedriveAction::Forward)
+    destination.map_or(RedriveAction::ReturnToSources(None), RedriveAction::Forward)
 }
 
 /// Runs the redrive until it ends or panics, the server stops or the caller's user is changed,
@@ -257,6 +257,7 @@ async fn run(
         max_messages: to_move,
         rate_per_sec: rate.map(|rate| rate as f64),
         progress: &progress,
+        ends: None,
     };
     let moving = async {
         #[cfg(all(test, feature = "cli", feature = "schemas"))]

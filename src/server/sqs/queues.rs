@@ -111,7 +111,13 @@ pub async fn create(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value>
             it.into()
         }
     })?;
-    let current = attributes::reported_config(call, &queue);
+    let mut current = attributes::reported_config(call, &queue);
+    // It is compared with what was asked for before, and not with what a policy has made of that.
+    if let Some(own) = queue.own_config_under_policy() {
+        let labels = std::mem::take(&mut current.topic.labels);
+        current = own;
+        current.topic.labels = labels;
+    }
     let differs = |change: &AttributeChange| {
         let mut changed = current.clone();
         change.apply(&mut changed);

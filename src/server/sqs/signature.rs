@@ -10,7 +10,8 @@ use ring::hmac::{self, HMAC_SHA256, Key};
 use super::error::{ErrorCode, SqsError, SqsResult};
 use super::query;
 use crate::model::time::WallTime;
-use crate::server::connection_policy::{Caller, ConnectionPolicy};
+use crate::server::connection_policy::Caller;
+use crate::server::supervisor::Supervisor;
 use crate::server::users::{User, digest_of};
 use crate::server::web::RESERVED;
 use crate::shard::ShardRef;
@@ -44,24 +45,27 @@ fn mismatch(cause: impl Into<String>) -> SqsError {
 
 /// Looks up the user that the request claims to come from. The signature is verified later. A
 /// server with no users accepts any credentials, or none.
-pub fn signer(
-    connection_policy: &ConnectionPolicy,
+pub async fn signer(
+    supervisor: &Supervisor,
     signature: &SqsResult<Signature>,
 ) -> SqsResult<Caller> {
-    let users = connection_policy.users.load();
-    let Some(users) = &*users else {
-        return Ok(Caller(None));
+    let key = {
+        let users = supervisor.context.connection_policy.users.load();
+        let Some(users) = &*users else {
+            return Ok(Caller(None));
+        };
+        let (key, _) = signature.as_ref().map_err(SqsError::clone)?.key_and_scope();
+        match users.named(key).filter(|user| user.secret.is_some()) {
+            Some(user) => return Ok(Caller(Some(ShardRef::new(user)))),
+            None => key,
+        }
     };
-    let (key, _) = signature.as_ref().map_err(SqsError::clone)?.key_and_scope();
-    let user = users.named(key).filter(|user| user.secret.is_some()).ok_or_else(|| {
-        connection_policy.note_failed_login();
-        let advice = "The access key must be the name of a user whose secret the users file has, and not only its hash";
-        SqsError::new(
-            ErrorCode::InvalidClientTokenId,
-            format!("The security token included in the request is invalid. {advice}."),
-        )
-    })?;
-    Ok(Caller(Some(ShardRef::new(user))))
+    Box::pin(supervisor.refuse_login(Some(key))).await;
+    let advice = "The access key must be the name of a user whose secret the users file has, and not only its hash";
+    Err(SqsError::new(
+        ErrorCode::InvalidClientTokenId,
+        format!("The security token included in the request is invalid. {advice}."),
+    ))
 }
 
 impl Signature {

@@ -6,6 +6,7 @@
 //!
 //! Invariant: a panic that has interrupted a [`CriticalSection`] stops the broker.
 
+mod activity;
 mod blocked;
 mod long_polls;
 mod reclaim;
@@ -21,6 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
+pub use self::activity::{Activity, Client, Identity, Traffic};
 use self::blocked::BlockedPublishes;
 pub use self::blocked::{BLOCKED_AFTER, Refusable};
 use self::long_polls::OwnCharge;
@@ -30,6 +32,7 @@ use super::context::ShardContext;
 use super::memory::{Account, Pool};
 use crate::broker::subscription::Disconnect;
 use crate::critical::CriticalSection;
+use crate::model::time::Time;
 use crate::runtime::net::Peer;
 use crate::runtime::{Signal, panic_message};
 use crate::shard::as_connection;
@@ -38,6 +41,7 @@ pub struct Supervisor {
     pub context: Rc<ShardContext>,
     pub account: Arc<Account>,
     pub peer: Peer,
+    pub activity: Activity,
     id: u64,
     is_aborted: Cell<bool>,
     is_reclaimed: Cell<bool>,
@@ -49,7 +53,12 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// `own_bytes` is what the connection is charged for being open.
-    pub fn new(context: &Rc<ShardContext>, peer: Peer, own_bytes: usize) -> Rc<Self> {
+    pub fn new(
+        context: &Rc<ShardContext>,
+        peer: Peer,
+        identity: Identity,
+        own_bytes: usize,
+    ) -> Rc<Self> {
         let account = Account::new(&context.pools);
         let mut charge = account.charge(Pool::Connections);
         charge.set(own_bytes);
@@ -57,6 +66,7 @@ impl Supervisor {
             context: context.clone(),
             account,
             peer,
+            activity: Activity::new(identity),
             id: context.connections.add(this.clone()),
             is_aborted: Cell::new(false),
             is_reclaimed: Cell::new(false),
@@ -105,6 +115,30 @@ impl Supervisor {
         match self.is_reclaimed.get() {
             true => Disconnect::Reclaimed,
             false => Disconnect::Lost,
+        }
+    }
+
+    /// Its traffic in all, and per second.
+    pub fn traffic(&self, now: Time) -> (Traffic<u64>, Traffic<f64>) {
+        let [published, delivered] = self.activity.messages();
+        let totals = [
+            published,
+            delivered,
+            self.peer.received_bytes(),
+            self.peer.sent_bytes(),
+        ];
+        (totals, self.activity.rates(totals, now))
+    }
+
+    /// Closes it for an operator. A front end that has subscriptions ends them by itself, and may
+    /// tell its client why.
+    pub fn close(&self) {
+        match self.activity.owner() {
+            Some(owner) => owner.close(),
+            None => {
+                self.abort();
+                self.peer.shut_down();
+            }
         }
     }
 

@@ -84,6 +84,10 @@ impl Registry {
         id
     }
 
+    pub fn all(&self) -> Vec<Rc<Supervisor>> {
+        Vec::from_iter(self.by_id.borrow().values().filter_map(Weak::upgrade))
+    }
+
     pub(super) fn remove(&self, id: u64) {
         self.by_id.borrow_mut().remove(&id);
     }
@@ -131,9 +135,7 @@ fn greater_need(one: Need, other: Need) -> Need {
 }
 
 fn inspect(context: &ShardContext, demand: Demand) {
-    let by_id = context.connections.by_id.borrow();
-    let connections = Vec::from_iter(by_id.values().filter_map(Weak::upgrade));
-    drop(by_id);
+    let connections = context.connections.all();
     if matches!(demand.pool, Pool::Requests | Pool::Work) && demand.need == Need::High {
         blocked::refuse_retried(&connections, demand.pool);
         if demand.is_stuck {

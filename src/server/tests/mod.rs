@@ -28,6 +28,7 @@ enum Needs {
     Login,
     AnyRight,
     All(&'static [Right]),
+    OneOf(&'static [Right]),
     /// The rights that the fixture's transaction needs. For any other user, the same id names a
     /// different transaction.
     Transaction,
@@ -36,6 +37,7 @@ enum Needs {
 const PUBLISH: Needs = Needs::All(&[Right::Publish]);
 const CONSUME: Needs = Needs::All(&[Right::Consume]);
 const ADMIN: Needs = Needs::All(&[Right::Admin]);
+const WATCH: Needs = Needs::OneOf(&[Right::Monitor, Right::Admin]);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Expected {
@@ -71,9 +73,9 @@ fn users() -> Users {
         );
         format!("[[user]]\nname = '{name}'\nsecret = '{name}'\n{grants}")
     };
-    let subsets = (0..8).map(|bits| {
+    let subsets = (0..1 << Right::ALL.len()).map(|bits| {
         Vec::from_iter(
-            (0..3)
+            (0..Right::ALL.len())
                 .filter(|at| bits >> at & 1 == 1)
                 .map(|at| Right::ALL[at]),
         )
@@ -123,6 +125,16 @@ impl Needs {
                         .map(|lacking| (login(user_with(&all_but(lacking))), Expected::Forbidden)),
                 );
                 test_cases.push((login(user_with(needed)), Expected::Served));
+            }
+            Self::OneOf(enough) => {
+                let others =
+                    Vec::from_iter(Right::ALL.into_iter().filter(|it| !enough.contains(it)));
+                test_cases.push((login(user_with(&others)), Expected::Forbidden));
+                test_cases.extend(
+                    enough
+                        .iter()
+                        .map(|it| (login(user_with(&[*it])), Expected::Served)),
+                );
             }
             _ => test_cases
                 .extend(Right::ALL.map(|right| (login(user_with(&[right])), Expected::Served))),

@@ -12,6 +12,7 @@ use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{AsyncWrite, AsyncWriteExt, FutureExt, StreamExt};
 use hyper::body::{Body, Incoming};
+use hyper::header::USER_AGENT;
 use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -58,7 +59,12 @@ pub async fn serve<B>(
     } = &shared;
     let context = &supervisor.context;
     supervisor.note_http();
-    let service = service_fn(|request| {
+    let service = service_fn(|request: Request<Incoming>| {
+        if supervisor.activity.client().name.is_none()
+            && let Some(Ok(name)) = request.headers().get(USER_AGENT).map(|it| it.to_str())
+        {
+            supervisor.activity.note_client_name(name);
+        }
         watchdog
             .handling(answer(&shared, request))
             .map(Ok::<_, Infallible>)

@@ -8,6 +8,7 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::connection_policy::{Caller, ConnectionPolicy};
+use crate::server::supervisor::Supervisor;
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
@@ -80,7 +81,7 @@ fn is_local(name: &str) -> bool {
 }
 
 /// Basic credentials are a name and a secret, and a Bearer token is the secret alone.
-pub fn identify(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -> Result<Caller> {
+pub async fn identify(supervisor: &Supervisor, headers: &HeaderMap) -> Result<Caller> {
     let given = headers.get(AUTHORIZATION).and_then(|value| {
         str::from_utf8(value.as_bytes())
             .ok()?
@@ -89,7 +90,7 @@ pub fn identify(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -> Re
     });
     match given.map(|(scheme, token)| (scheme, token.trim_start())) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-            connection_policy.admit(Some((None, token.as_bytes())))
+            supervisor.log_in(Some((None, token.as_bytes()))).await
         }
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("basic") => {
             let decoded = BASE64_STANDARD
@@ -98,8 +99,10 @@ pub fn identify(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -> Re
                 .and_then(|it| String::from_utf8(it).ok())
                 .unwrap_or_default();
             let (name, secret) = decoded.split_once(':').unwrap_or_default();
-            connection_policy.admit(Some((Some(name), secret.as_bytes())))
+            supervisor
+                .log_in(Some((Some(name), secret.as_bytes())))
+                .await
         }
-        _ => connection_policy.admit(None),
+        _ => supervisor.log_in(None).await,
     }
 }

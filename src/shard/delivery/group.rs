@@ -1,6 +1,6 @@
 //! How any thread reaches a group's partitions: requests for leases, and settlements.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use futures_util::future::try_join_all;
@@ -19,7 +19,7 @@ use crate::shard::promise::{BatchEntry, CancelSafe};
 use crate::shard::sync::{AtomicBool, AtomicU32, SeqCst};
 use crate::shard::{local, operation};
 
-/// Only the catalog's writer changes it, apart from closing it.
+/// Only the catalog's writer changes it, apart from closing it and counting its consumers.
 pub struct GroupHandle {
     id: GroupId,
     name: Arc<str>,
@@ -32,6 +32,20 @@ pub struct GroupHandle {
     has_limits: AtomicBool,
     makes_offers: AtomicBool,
     is_closed: AtomicBool,
+    /// It changes when a consumer comes or goes, and not for a message.
+    consumers: AtomicU32,
+}
+
+/// Counts as one of a group's consumers for as long as it lives.
+#[derive(Debug)]
+pub struct ConsumerGuard(Weak<GroupHandle>);
+
+impl Drop for ConsumerGuard {
+    fn drop(&mut self) {
+        if let Some(group) = self.0.upgrade() {
+            group.consumers.fetch_sub(1, SeqCst);
+        }
+    }
 }
 
 /// How a thread waits for one message.
@@ -65,6 +79,7 @@ impl GroupHandle {
             has_limits: AtomicBool::new(false),
             makes_offers: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
+            consumers: AtomicU32::new(0),
         })
     }
 
@@ -94,6 +109,15 @@ impl GroupHandle {
 
     pub fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    pub fn add_consumer(self: &Arc<Self>) -> ConsumerGuard {
+        self.consumers.fetch_add(1, SeqCst);
+        ConsumerGuard(Arc::downgrade(self))
+    }
+
+    pub fn consumers(&self) -> u64 {
+        self.consumers.load(SeqCst).into()
     }
 
     /// A deleted group keeps its last settings. The guard must not be held across an await.

@@ -13,8 +13,8 @@ use std::collections::VecDeque;
 use super::Availability;
 use super::requests::{Request, RequestQueue};
 use crate::model::config::GroupConfig;
+use crate::model::rate::Bucket;
 use crate::model::time::Time;
-use crate::shard::ingress::rate::Bucket;
 
 /// The most requests that one partition is assigned at once.
 const MAX_WINDOW: usize = 256;

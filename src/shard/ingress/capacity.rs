@@ -6,8 +6,8 @@
 use std::ops::AddAssign;
 
 use super::admission::Refusal;
-use super::rate::Bucket;
 use crate::model::config::{Overflow, TopicConfig};
+use crate::model::rate::Bucket;
 use crate::model::time::Time;
 use crate::partition::Partition;
 use crate::shard::sync::{AtomicI64, Mutex, SeqCst, lock};

@@ -7,6 +7,5 @@ pub(super) mod early_confirm;
 pub(super) mod handle;
 pub(super) mod large_message;
 pub(super) mod loan;
-pub(super) mod rate;
 pub(super) mod reservation;
 pub(super) mod waiter;

@@ -10,13 +10,14 @@ mod pending;
 mod requirements;
 mod run;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 pub(super) use self::pending::{FinishedOperation, PendingOperation};
 use crate::model::config::Retention;
-use crate::model::ids::{GroupId, Offset};
+use crate::model::ids::{ConnectionId, GroupId, Offset};
 use crate::model::message::{EpochSequence, Sequence};
 use crate::model::outcome::Appended;
 use crate::model::receipt::Receipt;
@@ -24,8 +25,8 @@ use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
 use crate::partition::{
-    FetchResult, Move, MoveId, MoveSequence, MoveSource, Page, Search, StoredPosition,
-    TransactionAttemptId, TransactionKeyRef, TransactionRecord,
+    FetchResult, FoundStatus, Intervention, Move, MoveCause, MoveId, MoveSequence, MoveSource,
+    Page, Search, StoredPosition, TransactionAttemptId, TransactionKeyRef, TransactionRecord,
 };
 
 /// One kind of [`Operation`], which ties it to the type of its reply.
@@ -123,6 +124,17 @@ operations! {
     /// How many unsettled messages such a seek would skip.
     CountSkipped { group: GroupRef, to: Search } -> u64;
 
+    // Single messages.
+
+    /// One for each of `messages`, unless that has been settled.
+    GetStatuses { group: GroupId, messages: Vec<StoredMessage> } -> Vec<Option<FoundStatus>>;
+    /// How many messages each connection has leased.
+    CountLeases { group: GroupId } -> BTreeMap<ConnectionId, u64>;
+    /// The first unsettled message from `from` on that may have come from another queue.
+    FindMoved { group: GroupId, from: Offset } -> Option<Offset>;
+    CancelMessage { group: GroupId, message: StoredMessage } -> Intervention;
+    MakeMessageDue { group: GroupId, message: StoredMessage } -> Intervention;
+
     // Stored positions.
 
     GetPosition { group: GroupId } -> Option<StoredPosition>;
@@ -139,14 +151,14 @@ operations! {
     GetLastArrival { source: MoveSource } -> MoveSequence;
     /// Stores moved messages. With an `audience`, they are for that group alone.
     AcceptMoves { audience: Option<GroupId>, last: MoveId, packed: Bytes } -> ();
-    FinishMoves { group: GroupId, sequences: Vec<MoveSequence> } -> ();
+    FinishMoves { group: GroupId, sequences: Vec<MoveSequence>, are_unrouted: bool } -> ();
     CancelMoves { group: GroupId, sequences: Vec<MoveSequence> } -> ();
     /// Replies once the moves that were pending at first have finished. `last` starts as `None`.
     AwaitMoves { group: GroupId, last: Option<MoveSequence> } -> ();
-    /// How many unsettled messages are not being moved.
-    CountStaying { group: GroupId } -> u64;
-    /// Starts moving dead letters back to their source. Replies with how many.
-    ReplayDeadLetters { group: GroupId, letters: Vec<StoredMessage> } -> u64;
+    /// How many unsettled messages are each other group's dead letters, or only those of `source`.
+    CountDeadLetters { group: GroupId, source: Option<GroupId> } -> BTreeMap<GroupId, u64>;
+    /// Starts to replay or transfer messages. Replies with how many.
+    BeginMoves { group: GroupId, messages: Vec<StoredMessage>, cause: MoveCause } -> u64;
     /// Replies with how many.
     DiscardDeadLetters { group: GroupId, letters: Vec<StoredMessage> } -> u64;
 

@@ -94,6 +94,15 @@ impl Operation {
             Self::PurgeWaiting(request) => {
                 Requirements::of_group(request.group).changing_messages()
             }
+            Self::GetStatuses(request) => Requirements::of_group(request.group),
+            Self::CountLeases(request) => Requirements::of_group(request.group),
+            Self::FindMoved(request) => Requirements::of_group(request.group),
+            Self::CancelMessage(request) => {
+                Requirements::of_group(request.group).changing_messages()
+            }
+            Self::MakeMessageDue(request) => {
+                Requirements::of_group(request.group).changing_messages()
+            }
             Self::SetPosition(_) | Self::ForgetStalePosition(_) => none.durable(),
 
             // Each side of a move acts only on what the other cannot lose in a crash.
@@ -102,11 +111,9 @@ impl Operation {
             Self::AcceptMoves(request) => Requirements::of_group(request.audience).synced(),
             Self::FinishMoves(request) => Requirements::of_group(request.group),
             Self::AwaitMoves(request) => Requirements::of_group(request.group),
-            Self::CountStaying(request) => Requirements::of_group(request.group),
+            Self::CountDeadLetters(request) => Requirements::of_group(request.group),
             Self::CancelMoves(request) => Requirements::of_group(request.group).changing_messages(),
-            Self::ReplayDeadLetters(request) => {
-                Requirements::of_group(request.group).changing_messages()
-            }
+            Self::BeginMoves(request) => Requirements::of_group(request.group).changing_messages(),
             Self::DiscardDeadLetters(request) => {
                 Requirements::of_group(request.group).changing_messages()
             }

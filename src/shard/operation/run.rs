@@ -85,6 +85,19 @@ impl Operation {
                 partition.forget_stale_position(it.group, it.age_ms, now),
             ),
 
+            Self::GetStatuses(it) => {
+                let status = |message| partition.status_of(it.group, message, now);
+                Reply::GetStatuses(it.messages.iter().map(status).collect())
+            }
+            Self::CountLeases(it) => Reply::CountLeases(partition.count_leases(it.group)),
+            Self::FindMoved(it) => Reply::FindMoved(partition.next_moved(it.group, it.from)),
+            Self::CancelMessage(it) => {
+                Reply::CancelMessage(partition.cancel(it.group, &it.message, now))
+            }
+            Self::MakeMessageDue(it) => {
+                Reply::MakeMessageDue(partition.make_due(it.group, &it.message, now))
+            }
+
             Self::GetPendingMoves(it) => Reply::GetPendingMoves(partition.pending_moves(it.group)?),
             Self::GetLastArrival(it) => Reply::GetLastArrival(partition.last_arrival(it.source)),
             Self::AcceptMoves(it) => {
@@ -92,7 +105,7 @@ impl Operation {
                 Reply::AcceptMoves(())
             }
             Self::FinishMoves(it) => {
-                partition.finish_moves(it.group, &it.sequences, now);
+                partition.finish_moves(it.group, &it.sequences, it.are_unrouted, now);
                 Reply::FinishMoves(())
             }
             Self::CancelMoves(it) => {
@@ -103,10 +116,12 @@ impl Operation {
                 it.run(partition)?;
                 Reply::AwaitMoves(())
             }
-            Self::CountStaying(it) => Reply::CountStaying(partition.staying(it.group)),
-            Self::ReplayDeadLetters(it) => Reply::ReplayDeadLetters(
-                partition.replay_dead_letters(it.group, &it.letters, now)?,
-            ),
+            Self::CountDeadLetters(it) => {
+                Reply::CountDeadLetters(partition.count_dead_letters(it.group, it.source))
+            }
+            Self::BeginMoves(it) => {
+                Reply::BeginMoves(partition.begin_moves(it.group, &it.messages, &it.cause, now)?)
+            }
             Self::DiscardDeadLetters(it) => {
                 Reply::DiscardDeadLetters(partition.discard(it.group, &it.letters, now)?)
             }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use futures_channel::oneshot;
 
-pub use self::owner::Owner;
+pub use self::owner::{Owner, Subscribed, random_id};
 pub(super) use self::set::Subscribers;
 use crate::model::error::Result;
 use crate::model::time::Time;

@@ -308,7 +308,12 @@ mod tests {
         let (sender, statuses) = flume::unbounded();
         let subscriber = Subscriber {
             id,
-            owner: Owner::new("amqp", None, None),
+            owner: Owner::new(
+                crate::model::ids::ConnectionId(std::num::NonZeroU64::MIN),
+                "amqp",
+                None,
+                None,
+            ),
             group: None,
             rules: Some(Rules { priority, sharing }),
         };

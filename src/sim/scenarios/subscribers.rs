@@ -75,7 +75,12 @@ impl Scenario for Subscribers {
 
 fn subscribe(sim: &Sim, queue: &Queue) -> Result<Subscription> {
     let options = SubscriptionOptions {
-        owner: Owner::new("simulator", None, None),
+        owner: Owner::new(
+            crate::model::ids::ConnectionId(std::num::NonZeroU64::MIN),
+            "simulator",
+            None,
+            None,
+        ),
         rules: Some(Rules {
             priority: sim.pick(&[0, 0, 1]),
             sharing: Sharing::SingleActive,

@@ -245,3 +245,14 @@ def test_a_requeue_that_overfills_a_queue_serves_a_waiting_consumer_before_it_dr
     assert depth(channel, "short") == 0
     channel.basic_nack(last.method.delivery_tag, multiple=True)
     assert bodies(worker.take(3)) == list("abc")
+
+
+def test_a_policy_with_a_dead_letter_exchange_gets_what_expires(broker):
+    settings = {"deadLetterExchange": {"name": "", "routingKey": "due"}}
+    broker.http("PUT", "policies/delays", pattern="wait*", settings=settings)
+    channel = broker.channel()
+    declare(channel, "due")
+    for _ in range(2):
+        declare(channel, "waiting", message_ttl=1)
+    publish(channel, "waiting", "task")
+    assert bodies(Consumer(channel, "due").take()) == ["task"]

@@ -36,6 +36,7 @@ scenario('a group’s dead letters are discarded, and replayed in part', async (
   await press('Replay all…');
   await fill('At most', '1');
   await confirm('Replay');
+  await see('Replayed 1 dead letter');
   await press('Discard all…');
   await confirm('Discard');
   await see('No dead letters');
@@ -49,7 +50,7 @@ scenario('the keyboard alone replays a dead letter, and a stray Enter discards n
   const isFocused = (target) => target.evaluate((element) => element === document.activeElement);
   async function tabTo(target, key, tab = 'Tab') {
     await target.waitFor();
-    for (let left = 30; !(await isFocused(target)); left--) {
+    for (let left = 40; !(await isFocused(target)); left--) {
       assert.ok(left, `${target} cannot be reached`);
       await page.keyboard.press(tab);
     }
@@ -69,4 +70,16 @@ scenario('the keyboard alone replays a dead letter, and a stray Enter discards n
   await tabTo(role('checkbox', `Select ${id}`), 'Space');
   await tabTo(role('button', 'Replay'), 'Enter', 'Shift+Tab');
   await see('Replayed 1 dead letter');
+});
+
+scenario('a queue that shares its dead-letter queue counts only its own letters', async (rig) => {
+  const { broker, open, role, see } = rig;
+  for (const queue of ['jobs', 'mail']) await broker.put(`queues/${queue}`, { deadLetter: 'shared' });
+  await broker.deadLetter('queues/mail', { body: 'x' }, 'bounced');
+  await open();
+  await role('link', '1 dead letter of mail').waitFor();
+  assert.equal(await role('link', '1 dead letter of jobs').count(), 0);
+  await open('queues/jobs/dead-letters');
+  await see('No dead letters');
+  await role('link', 'Dead letters').waitFor();
 });

@@ -6,7 +6,7 @@ scenario('a queue is created, published to, paused, purged and deleted', async (
   await open();
   await press('Create a queue');
   await fill('Name', 'jobs');
-  await page.getByText('Settings').click();
+  await page.getByRole('dialog').getByText('Settings').click();
   await fill('Lease', '1.5m');
   await confirm('Create');
   assert.equal((await broker.get('queues/jobs')).leaseMs, 90_000);
@@ -68,7 +68,7 @@ scenario('saving sends only what was edited, and asks before what may drop messa
 });
 
 scenario('a topic gains a group, and is not created twice', async (rig) => {
-  const { page, broker, open, press, fill, confirm, follow, see, role } = rig;
+  const { broker, open, press, fill, choose, confirm, follow, see, role } = rig;
   await broker.put('topics/orders', { partitions: 2 });
   await broker.post('topics/orders/messages', { body: 'in the second', partition: 1 });
   await open('topics');
@@ -86,7 +86,7 @@ scenario('a topic gains a group, and is not created twice', async (rig) => {
   assert.deepEqual(await broker.names('topics/orders/groups'), ['billing']);
 
   await open('topics/orders/messages');
-  await page.getByLabel('Partition').selectOption('Partition 1');
+  await choose('Partition', '1');
   await see('in the second');
 });
 

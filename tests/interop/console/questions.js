@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
+import { batch } from './broker.js';
 import { scenario } from './rig.js';
-
-const batch = (count) => ({ messages: Array(count).fill({ body: 'x' }) });
 
 /** The group `default` has settled everything, and the group `audit` has 200 messages left. */
 async function withTwoGroups(broker) {
@@ -93,7 +92,7 @@ scenario('a lower capacity and a first group that starts late say what they remo
 });
 
 scenario('rolling back drops the transaction in the row, though other users have the same id', async (rig) => {
-  const { page, broker, open, fill, press, confirm, see, role, expectFailed } = rig;
+  const { page, broker, open, signIn, confirm, see, role, expectFailed } = rig;
   await broker.put('queues/jobs');
   await broker.stop();
   const secrets = {
@@ -107,9 +106,7 @@ scenario('rolling back drops the transaction in the row, though other users have
   }
   expectFailed('401');
   await open('transactions');
-  await fill('Name', 'ops');
-  await fill('Secret', secrets.ops);
-  await press('Sign in');
+  await signIn('ops', secrets.ops);
   await role('button', 'Roll back…', page.getByRole('row', { name: 'shop' })).click();
   await see('This drops its 2 messages');
   await confirm('Roll back');

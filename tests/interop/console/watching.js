@@ -1,35 +1,13 @@
 import assert from 'node:assert/strict';
+import { batch } from './broker.js';
 import { scenario } from './rig.js';
-
-scenario('a long list is paged, and searched by prefix', async ({ page, broker, open, press, fill, role, see }) => {
-  const names = ['p', 'q', 'r', ...Array.from({ length: 60 }, (_, index) => `q${index + 10}`)];
-  await Promise.all(names.map((name) => broker.put(`queues/${name}`, { durability: 'memory' })));
-  const listed = () => page.locator('tbody a').allTextContents();
-  await open();
-  await role('link', 'p').waitFor();
-  assert.equal((await listed()).length, 50);
-  await press('Next');
-  await role('link', 'r').waitFor();
-  assert.deepEqual(await listed(), names.toSorted().slice(50));
-
-  await fill('Search queues by prefix', 'q');
-  await role('link', 'q').waitFor();
-  assert.deepEqual(await listed(), names.toSorted().slice(1, 51));
-  await fill('Search queues by prefix', 'q69');
-  await role('link', 'q69').click();
-  await page.goBack();
-  await role('link', 'q69').waitFor();
-  assert.deepEqual(await listed(), ['q69']);
-  await fill('Search queues by prefix', 'qq');
-  await see('None here starts with “qq”');
-});
 
 scenario('figures are live and keep the focus, and a page that was left is not read', async (rig) => {
   const { page, broker, open, role, follow } = rig;
   await broker.put('queues/jobs');
   await open();
   await role('link', 'jobs').focus();
-  await broker.post('queues/jobs/messages', { messages: Array(37).fill({ body: 'x' }) });
+  await broker.post('queues/jobs/messages', batch(37));
   await role('region', 'Depth').getByText('37', { exact: true }).waitFor();
   assert.equal(await page.locator(':focus').textContent(), 'jobs');
 
@@ -63,13 +41,27 @@ scenario('every page fits a narrow screen, and the theme is remembered', async (
   const queue = `queues/${'long'.repeat(50)}`;
   await broker.put(queue);
   await broker.deadLetter(queue, { body: 'x'.repeat(500) }, 'timed out');
+  await broker.put('exchanges/x');
+  await broker.post('exchanges/x/bindings', { queue: 'long'.repeat(50), key: 'key'.repeat(50) });
+  await broker.put('policies/p', { pattern: 'long'.repeat(50), settings: { maxMessages: 5 } });
   await page.setViewportSize({ width: 360, height: 700 });
   const pages = [
     ['queues', '.dlq'],
     [queue, 'Busiest keys'],
     [`${queue}/dead-letters`, 'timed out'],
     [`${queue}/settings`, 'Backoff'],
+    [`${queue}/messages`, 'Find by key'],
+    [`${queue}/consumers`, 'consum'],
+    [`${queue}/offsets`, 'Committed'],
+    [`${queue}/schemas`, 'No schema'],
     ['topics', '.dlq'],
+    ['exchanges', 'direct'],
+    ['exchanges/x', 'keykey'],
+    ['connections', 'Holds'],
+    ['tasks', 'No tasks'],
+    ['policies', 'Max messages'],
+    ['definitions', 'Show the changes'],
+    ['namespaces', 'You are here'],
     ['transactions', 'Nothing is in doubt'],
     ['server', 'Stalls'],
   ];
@@ -84,4 +76,16 @@ scenario('every page fits a narrow screen, and the theme is remembered', async (
   await press('Switch theme');
   await page.reload();
   assert.notEqual(await background(), light);
+});
+
+scenario('a queue whose messages all wait for a retry shows them on a phone', async (rig) => {
+  const { page, broker, open, row, follow, role } = rig;
+  await broker.put('queues/jobs', { backoff: { stepsMs: [3_600_000] } });
+  await broker.post('queues/jobs/messages', batch(500));
+  for (let left = 500; left;) left -= (await broker.fail('queues/jobs', left)).length;
+  await page.setViewportSize({ width: 360, height: 700 });
+  await open();
+  await row('jobs').getByText('500').filter({ visible: true }).waitFor();
+  await follow('jobs');
+  await role('link', 'Messages 500').waitFor();
 });

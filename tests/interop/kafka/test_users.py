@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 from clients import librdkafka_settings
-from confluent_kafka import KafkaError
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 from rig import TOPIC, next_error, numbered, refusal, result, take, texts, values
 from server import eventually
 
@@ -13,6 +13,7 @@ RIGHTS = {
     "owner": ["--publish", "*", "--consume", "*", "--admin", "*"],
     "sender": ["--publish", f"{TOPIC}*"],
     "worker": ["--consume", TOPIC],
+    "watcher": ["--monitor", TOPIC],
 }
 
 
@@ -60,21 +61,27 @@ def test_a_client_that_does_not_log_in_is_told_nothing(broker):
 
 def test_a_user_may_do_only_what_its_rights_allow(broker, logins):
     denied = KafkaError.TOPIC_AUTHORIZATION_FAILED
-    owner, sender, worker = logins.values()
+    owner, sender, worker, watcher = logins.values()
     for topic in (TOPIC, "payroll"):
         broker.produce(numbered([0]), topic=topic, **owner)
     broker.produce(numbered([1]), idempotent=True, **sender)
-    assert refusal(broker.produce, numbered([2]), **worker).code() == denied
+    for login in (worker, watcher):
+        assert refusal(broker.produce, numbered([2]), **login).code() == denied
     assert refusal(broker.produce, numbered([2]), topic="payroll", **sender).code() == denied
-    assert next_error(broker.reader(**sender)).code() == denied
+    for login in (sender, watcher):
+        assert next_error(broker.reader(**login)).code() == denied
 
     consumer = broker.consumer(**worker)
     consumer.subscribe([TOPIC])
     assert texts(take(consumer, 2)) == ["0", "1"]
     assert [(it.offset, it.error) for it in consumer.commit(asynchronous=False)] == [(2, None)]
 
-    for login in (sender, worker):
+    for login in (sender, worker, watcher):
         user = admin(broker, login)
+        assert refusal(result, user.create_partitions([NewPartitions(TOPIC, 9)])).code() == denied
+        assert refusal(result, user.delete_records([TopicPartition(TOPIC, 0, 1)])).code() == denied
+        change = ConfigResource("topic", TOPIC, {"retention.ms": "1"})
+        assert refusal(result, user.alter_configs([change])).code() == denied
         assert user.list_topics(f"{TOPIC}-new").topics[f"{TOPIC}-new"].error
         assert refusal(result, user.create_topics([NewTopic(f"{TOPIC}-new", 1)])).code() == denied
         assert refusal(result, user.delete_topics([TOPIC])).code() == denied
@@ -83,7 +90,7 @@ def test_a_user_may_do_only_what_its_rights_allow(broker, logins):
 
 @pytest.mark.parametrize("topic", ["payroll", TOPIC])
 def test_no_user_can_lock_another_out_of_a_group_id(broker, logins, topic):
-    owner, _, worker = logins.values()
+    owner, _, worker, _ = logins.values()
     for name in (TOPIC, "payroll"):
         broker.produce(numbered([0]), topic=name, **owner)
     # With the same topic, it is the assignor that keeps the two apart.
@@ -99,10 +106,22 @@ def test_no_user_can_lock_another_out_of_a_group_id(broker, logins, topic):
 
 
 def test_users_that_read_the_same_topics_share_a_group(broker, logins):
-    owner, _, worker = logins.values()
+    owner, _, worker, _ = logins.values()
     operator = admin(broker, owner)
     result(operator.create_topics([NewTopic(TOPIC, 2)]))
     consumers = [broker.consumer(**login) for login in (owner, worker)]
     for consumer in consumers:
         consumer.subscribe([TOPIC])
     eventually(lambda: [consumer.poll(0.01) or len(consumer.assignment()) for consumer in consumers] == [1, 1])
+
+
+def test_a_client_logs_in_with_its_certificate(unstarted_broker):
+    broker = unstarted_broker
+    broker.add_user_with_certificate("worker", "--admin", TOPIC)
+    broker.start()
+    settings = librdkafka_settings(broker.options(protocol="SSL", ca_file=str(broker.directory / "cert.pem")))
+    files = {"ssl.certificate.location": "client.pem", "ssl.key.location": "client.key"}
+    user = AdminClient(settings | {name: str(broker.directory / file) for name, file in files.items()})
+    result(user.create_topics([NewTopic(TOPIC, 1)]))
+    denied = refusal(result, user.create_topics([NewTopic("payroll", 1)]))
+    assert denied.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED

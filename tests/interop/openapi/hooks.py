@@ -6,6 +6,7 @@ from pathlib import Path
 
 import scene
 import schemathesis
+from schemathesis.core.failures import AcceptedNegativeData
 from schemathesis.openapi.checks import RejectedPositiveData
 
 # A request that fits its schema may be refused for these reasons alone, which a JSON Schema cannot state.
@@ -17,16 +18,22 @@ BEYOND_A_SCHEMA = [
     r"does not route by headers",
     r'"code":"unroutable"',
     r"deliverAtMs.*the limit is 365 days",
+    r"which cannot change",
     # It compares two fields, or two query parameters.
     r"backoff.initialMs is \d+; it must be from 0",
     r"which needs one partition",
     r"needs countsLeased to be false",
     r"or a deadLetterExchange; set one to null",
     r"give only one of offset, timeMs and from",
+    r"headerValue needs header",
+    r"the message has no body|give a body or a bodyRef|and not both|go together",
     # A schema counts characters.
     r"is \d+ bytes; the limit is 255 bytes",
     # It is in a language of its own.
     r"the schema is (empty|not usable as)",
+    r"as an export writes it|is not base64|headers\[\d+\]\[0\]: invalid type",
+    r"setting for a policy",
+    r'"line \d+: |the file is empty',
     # To a schema 1.0 is 1, but a header keeps its type.
     r"too large for a header's number",
     r"headers: expected text, a whole number",
@@ -47,6 +54,14 @@ def arrange(operation):
         current.update(scene.NAMES, **stage(), label=operation.label)
         if "/schemas" in operation.path:
             current["version"] = scene.add_schema(scene.TOPIC if "{topic}" in operation.path else scene.QUEUE)
+        if "{connection}" in operation.path:
+            current["connection"] = scene.open_connection()
+        if "{task}" in operation.path:
+            current["task"] = scene.start_task()
+        if "{policy}" in operation.path:
+            scene.add_policy()
+        if operation.method.upper() == "POST" and operation.path.endswith("}"):
+            scene.call("DELETE", operation.path.format(**current))
         if "/transactions" in operation.path:
             current["transaction"] = f"pending-{next(numbers)}"
             if operation.method.upper() != "PUT":
@@ -67,6 +82,8 @@ def aim(value, real, field=None):
             return [aim(inner, real, field.removesuffix("s")) for inner in value]
         case "receipt" | "id" | "queue", str():
             return real[field]
+        case "namespace", str() if is_name(value):
+            return ""
     return value
 
 
@@ -93,6 +110,8 @@ def before_call(context, case, kwargs):
             case.path_parameters[name] = real.get(name, value)
     if isinstance(case.body, dict):
         case.body = aim(case.body, real)
+    if isinstance(case.query, dict) and "namespace" in case.query:
+        case.query["namespace"] = aim(case.query["namespace"], real, "namespace")
 
 
 @schemathesis.hook
@@ -106,4 +125,7 @@ def after_call(context, case, response):
 
 @schemathesis.hook
 def filter_failure(context, failure, case, response):
+    # A transaction whose id has been used gets the first one's outcome, and its messages are not looked at.
+    if isinstance(failure, AcceptedNegativeData) and re.search(r'"transactionId".*"duplicate":true}$', response.text):
+        return False
     return not (isinstance(failure, RejectedPositiveData) and re.search("|".join(BEYOND_A_SCHEMA), response.text))

@@ -5,6 +5,7 @@ import os
 from http.client import HTTPConnection
 
 NAMES = {"queue": "jobs", "topic": "events", "group": "audit", "exchange": "orders", "transaction": "pending"}
+NAMES["policy"] = "limits"
 QUEUE = "/v1/queues/jobs"
 TOPIC = "/v1/topics/events"
 GROUP = f"{TOPIC}/groups/audit"
@@ -18,6 +19,7 @@ MESSAGES = [
 ]
 
 connection = HTTPConnection(os.environ["URL"].removeprefix("http://"), timeout=30)
+spare = HTTPConnection(os.environ["URL"].removeprefix("http://"), timeout=30)
 
 
 def call(method, path, tolerate=None, **fields):
@@ -39,7 +41,8 @@ def fill(topic, group):
     call("POST", f"{topic}/messages", messages=[{"body": "dead"}, {"body": "held"}, *MESSAGES])
     dead, held = call("POST", f"{group}/lease", maxMessages=2, leaseMs=3_600_000)["messages"]
     call("POST", f"{group}/nack", receipts=[dead["receipt"]], permanent=True, reason="a test")
-    return {"id": dead["id"], "receipt": held["receipt"]}
+    delayed = call("POST", f"{topic}/messages", body="delayed", delayMs=3_600_000)
+    return {"id": dead["id"], "receipt": held["receipt"], "message": delayed["id"]}
 
 
 def set_queue():
@@ -66,3 +69,20 @@ def add_schema(topic):
 
 def prepare(transaction):
     call("PUT", f"/v1/transactions/{transaction}", publishes=[{"queue": NAMES["queue"], "messages": MESSAGES}])
+
+
+def add_policy():
+    call("PUT", f"/v1/policies/{NAMES['policy']}", pattern="unused", settings={"maxAttempts": 3})
+
+
+def start_task():
+    return call("POST", f"{QUEUE}/dead-letters/start-replay")["id"]
+
+
+def open_connection():
+    """Returns the id of a connection other than the scene's own."""
+    spare.close()
+    spare.request("GET", "/v1/me", headers={"Authorization": f"Bearer {os.environ['SECRET']}", "User-Agent": "spare"})
+    spare.getresponse().read()
+    spare.request("GET", "/v1/connections?search=spare", headers={"Authorization": f"Bearer {os.environ['SECRET']}"})
+    return json.load(spare.getresponse())["connections"][-1]["id"]

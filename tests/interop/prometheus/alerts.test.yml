@@ -202,19 +202,16 @@ tests:
     input_series:
       - {series: 'tolva_group_dead_lettered_total{topic="now", group="default"}', values: 0x25 1x4}
       - {series: 'tolva_group_dead_lettered_total{topic="before", group="default"}', values: 0 1x29}
-      - {series: 'tolva_group_dropped_total{topic="overflowing", group="default"}', values: 0x25 1x4}
-      - {series: 'tolva_group_expired_total{topic="overflowing", group="default"}', values: 0x30}
-      - {series: 'tolva_group_dropped_total{topic="expiring", group="default"}', values: 0x30}
-      - {series: 'tolva_group_expired_total{topic="expiring", group="default"}', values: 0x25 1x4}
-      - {series: 'tolva_group_dropped_total{topic="before", group="default"}', values: 0 1x29}
-      - {series: 'tolva_group_expired_total{topic="before", group="default"}', values: 0 1x29}
+      - {series: 'tolva_group_lost_total{topic="overflowing", group="default"}', values: 0x25 1x4}
+      - {series: 'tolva_group_lost_total{topic="before", group="default"}', values: 0 1x29}
+      - {series: 'tolva_group_lost_total{topic="delaying", group="default"}', values: 0x30}
+      - {series: 'tolva_group_expired_total{topic="delaying", group="default"}', values: 0x25 1x4}
     promql_expr_test:
       - expr: count by (alertname, topic) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="TolvaDeadLettering", topic="now"}', value: 1}
           - {labels: '{alertname="TolvaMessagesDropped", topic="overflowing"}', value: 1}
-          - {labels: '{alertname="TolvaMessagesDropped", topic="expiring"}', value: 1}
 
   - name: a cluster in trouble, and not one that has had a failover or is catching up
     interval: 1m

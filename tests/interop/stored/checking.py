@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparing import after_restore, differences
+from comparing import after_restore, as_counted_now, differences
 from fixture import BACKUP, DATA, unpack
 from fronts import PROTOCOLS, Fronts, tolva
 from server import PATIENCE_SECS, Server
@@ -20,6 +20,8 @@ def check(folder, scratch):
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         directory = Path(directory)
         steps = unpack(folder, directory)
+        if folder.name == "format-1":
+            steps = [as_counted_now(step) for step in steps]
         for data_dir in DATA, RESTORED:
             try:
                 if data_dir == RESTORED:

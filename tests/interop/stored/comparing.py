@@ -37,6 +37,14 @@ def differences(expected, found, place="reply"):
             yield f"{place} is {json.dumps(found)}, and should be {json.dumps(expected)}"
 
 
+def as_counted_now(step):
+    """Format 1's `deadLetters` also counted the unrelated message that is in the way of the scene `unfinished_move`."""
+    match step:
+        case {"ask": ["http", "GET", path], "expect": {"stats": {"deadLetters": 2} as stats}} if "-moving" in path:
+            return step | {"expect": step["expect"] | {"stats": stats | {"deadLetters": 1}}}
+    return step
+
+
 def after_restore(step, steps):
     """What a step expects of a restored backup, where a partition's end has moved on to a fresh offset."""
     fresh = {AT_LEAST: FRESH_OFFSET}

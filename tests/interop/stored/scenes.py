@@ -198,6 +198,41 @@ def transactions(stage):
     target.probe_lease({"body": "nameless"}, {"body": "named"}, {"body": "prepared"})
 
 
+def interventions(stage):
+    queue = stage.queue("interventions", tenantMaxInFlight=5, tenantRatePerSec=100)
+    cancelled, early, _later = queue.publish("cancelled", "early", "later", delayMs=DAY_MS)
+    queue.delete(f"/messages/{cancelled['id']}")
+    queue.post(f"messages/{early['id']}/make-due")
+    (failed,) = queue.publish("failed")
+    made_due, receipt = queue.lease(2)
+    queue.settle("nack", [receipt], reason="no stock", delayMs=DAY_MS)
+    queue.settle("release", [made_due])
+    path = f"{queue.path}/messages/{failed['id']}"
+    stage.probe("http", "GET", path, expect={"state": "delayed", "lastFailure": {"reason": "no stock"}})
+    queue.probe_lease({"body": "early"})
+
+
+def policies(stage):
+    queue = stage.queue("governed", maxAttempts=3)
+    policy = stage.make("policies", "policy", pattern=queue.name, settings={"maxAttempts": 7})
+    stage.look(policy.path)
+    stage.probe("http", "DELETE", policy.path, expect={"deleted": True})
+    stage.probe("http", "GET", queue.path, expect={"maxAttempts": 3})
+
+
+def unfinished_task(stage):
+    full = stage.queue("task-target", maxMessages=1)
+    full.publish("in the way")
+    queue = stage.queue("task-source")
+    queue.publish("on its way")
+    task = queue.post("move", to=full.name)
+    queue.await_stats(moving=1)
+    stage.probe("http", "PUT", full.path, {"maxMessages": 5}, expect={"maxMessages": 5})
+    queue.probe_stats(moving=0, lag=0)
+    stage.probe("http", "GET", f"tasks/{task['id']}", expect={"state": "finished", "done": 1})
+    full.probe_lease({"body": "in the way"}, {"body": "on its way"})
+
+
 SCENES = [
     settings,
     attributes,
@@ -211,4 +246,7 @@ SCENES = [
     schemas,
     exchanges,
     transactions,
+    interventions,
+    policies,
+    unfinished_task,
 ]

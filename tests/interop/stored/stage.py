@@ -6,7 +6,9 @@ from server import eventually
 LONGEST_LEASE_MS = 12 * 3_600_000
 DAY_MS = 24 * 3_600_000
 # These tell of the process or the moment, and not of what is stored.
-FLEETING_STATS = "memoryBytes", "hottestKeys", "blockedProducers", "oldestVisibleAgeMs"
+FLEETING_STATS = "memoryBytes", "hottestKeys", "blockedProducers", "oldestVisibleAgeMs", "consumers"
+# The same of a message. Its times are told by the clock of the moment, which a check has set back.
+FLEETING_FIELDS = "connection", "dueAtMs", "leaseEndsAtMs"
 
 
 class Stage:
@@ -22,7 +24,7 @@ class Stage:
 
     def http(self, method, path, **fields):
         reply = self.fronts.ask("http", method, path, fields)
-        assert "error" not in reply, (method, path, reply)
+        assert not reply.get("error"), (method, path, reply)
         return reply
 
     def command(self, *arguments):
@@ -39,6 +41,10 @@ class Stage:
         reply = self.http("GET", path)
         for stat in FLEETING_STATS:
             reply.get("stats", {}).pop(stat, None)
+        for message in reply.get("messages", []):
+            for field in FLEETING_FIELDS:
+                message.pop(field, None)
+            (message.get("lastFailure") or {}).pop("atMs", None)
         self.looks.append({"ask": ["http", "GET", path], "expect": reply})
         return reply
 

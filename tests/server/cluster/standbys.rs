@@ -94,3 +94,37 @@ fn lone_broker_says_that_it_is_in_no_cluster() {
     let report = server.get("/v1/cluster").ok();
     assert_eq!(report, json!({"role": "primary", "nodes": []}));
 }
+
+#[test]
+fn tasks_policies_and_cancellations_outlast_a_failover() {
+    let (mut cluster, primary) = three_nodes();
+    let standby = http(&cluster.nodes[(primary + 1) % 3]);
+    standby.create(
+        "/v1/policies/all",
+        json!({"pattern": "*", "settings": {"maxAttempts": 9}}),
+    );
+    let source = standby.queue(json!({}));
+    let target = standby.create("/v1/queues/target", json!({}));
+    let cancelled = source.publish(json!({"body": "cancelled"}))["id"].take();
+    source
+        .send(
+            "DELETE",
+            &format!("/messages/{}", cancelled.as_str().unwrap()),
+            "",
+        )
+        .ok();
+    source.publish_all(&["x"; 300]);
+    source
+        .post("/move", json!({"to": "target", "ratePerSec": 100}))
+        .ok();
+    let connections = standby.get("/v1/connections").ok();
+    assert!(connections["total"].as_u64() >= Some(1), "{connections}");
+
+    cluster.nodes[primary].kill();
+    cluster.wait_until_whole();
+    wait_for("the task to finish", || {
+        (standby.get("/v1/tasks").ok()["tasks"][0]["state"] == "finished").then_some(())
+    });
+    assert_eq!([source.stat("lag"), target.stat("lag")], [0, 300]);
+    assert_eq!(target.get("").ok()["maxAttempts"], 9);
+}

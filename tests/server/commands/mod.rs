@@ -2,6 +2,7 @@
 
 mod managing;
 mod messages;
+mod operating;
 mod pipes;
 mod questions;
 mod routing;

@@ -251,3 +251,19 @@ pub fn each(list: &Value, field: &str) -> Vec<Value> {
 pub fn bodies(reply: &Value) -> Vec<Value> {
     each(&reply["messages"], "body")
 }
+
+/// Asserts that two exports are equal. A copy comes due later by the time that storing it took.
+#[track_caller]
+pub fn assert_same_export(copy: &Value, original: &Value) {
+    let mut copy = copy.clone();
+    let originals = original.as_array().unwrap();
+    for (message, original) in copy.as_array_mut().unwrap().iter_mut().zip(originals) {
+        for field in ["deliverAtMs", "expiresAtMs"] {
+            if let Some((time, first)) = message[field].as_u64().zip(original[field].as_u64()) {
+                assert!(time.abs_diff(first) < 30_000, "{field}: {time} and {first}");
+                message[field] = first.into();
+            }
+        }
+    }
+    assert_eq!(copy, *original);
+}

@@ -12,7 +12,7 @@ mod tool;
 
 use std::time::{Duration, Instant};
 
-pub use client::{Client, Resource, Response, bodies, each};
+pub use client::{Client, Resource, Response, assert_same_export, bodies, each};
 pub use frames::PATIENCE;
 pub use process::{Process, Server, serve, without_io_uring};
 pub use raw::RawConnection;

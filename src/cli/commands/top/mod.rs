@@ -11,7 +11,8 @@ use indicatif::HumanCount;
 use serde_json::{Value, json};
 
 use self::screen::Screen;
-use super::resource::{BACKLOG_COLUMNS, all, topic_path};
+use super::namespace;
+use super::resource::{BACKLOG_COLUMNS, NAMESPACE_COLUMN, fetch_pages, topic_path};
 use crate::cli::config::units;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{json_line, write};
@@ -41,6 +42,10 @@ pub struct Top {
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
 
+    /// Show every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
     /// The time between readings
     #[arg(short, long, default_value = "1s", value_name = "DURATION", value_parser = units::duration)]
     interval: Duration,
@@ -56,6 +61,7 @@ pub struct Top {
 struct Sample {
     at: Instant,
     rows: Vec<Value>,
+    shows_namespaces: bool,
 }
 
 impl Top {
@@ -107,41 +113,46 @@ impl Top {
 
     /// A row for each queue, for each other topic, and for each of those topics' groups.
     fn read(&self, client: &Client, last: Option<&Sample>) -> Result<Sample> {
-        let mut rows = all(client, "/v1", "queues")?;
+        let all = |parent: &str, kind, query: &Value| {
+            fetch_pages(client, parent, kind, query, usize::MAX).map(|it| it.items)
+        };
+        let scope = json!({"allNamespaces": self.all_namespaces});
+        let mut rows = all("/v1", "queues", &scope)?;
         // A queue with more groups is shown as a topic, or their backlogs would be missing.
         rows.retain(|queue| {
             queue["stats"]["groups"]
                 .as_u64()
                 .is_none_or(|groups| groups == 1)
         });
-        let queues: HashSet<_> = rows.iter().map(|queue| name(queue).to_owned()).collect();
-        for topic in all(client, "/v1", "topics")?
+        let queues: HashSet<_> = rows.iter().map(key).collect();
+        for topic in all("/v1", "topics", &scope)?
             .into_iter()
-            .filter(|topic| !queues.contains(name(topic)))
+            .filter(|topic| !queues.contains(&key(topic)))
         {
-            let groups = match all(client, &topic_path(name(&topic)), "groups") {
+            let (namespace, _) = key(&topic);
+            let within = json!({"namespace": namespace});
+            let groups = match all(&topic_path(name(&topic)), "groups", &within) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 groups => groups?,
             };
             for mut group in groups {
                 group["name"] = format!("{}/{}", name(&topic), name(&group)).into();
+                group["namespace"] = topic["namespace"].clone();
                 rows.push(group);
             }
             rows.push(topic);
         }
         let shown = rows.iter().filter(|row| name(row).contains(&self.filter));
         let rows = shown.map(
-            |row| json!({"name": row["name"], "paused": row["paused"], "stats": row["stats"]}),
+            |row| json!({"namespace": row["namespace"], "name": row["name"], "paused": row["paused"], "stats": row["stats"]}),
         );
         let mut reading = Sample {
             at: Instant::now(),
             rows: rows.collect(),
+            shows_namespaces: self.all_namespaces,
         };
         reading.rows.sort_by_cached_key(|row| {
-            (
-                Reverse(row["stats"]["lag"].as_u64().unwrap_or(0)),
-                name(row).to_owned(),
-            )
+            (Reverse(row["stats"]["lag"].as_u64().unwrap_or(0)), key(row))
         });
         last.inspect(|last| reading.add_rates(last));
         Ok(reading)
@@ -153,11 +164,11 @@ impl Sample {
         let before: HashMap<_, _> = last
             .rows
             .iter()
-            .map(|row| (name(row), &row["stats"]))
+            .map(|row| (key(row), &row["stats"]))
             .collect();
         let seconds = (self.at - last.at).as_secs_f64();
         for row in &mut self.rows {
-            let Some(before) = before.get(name(row)) else {
+            let Some(before) = before.get(&key(row)) else {
                 continue;
             };
             for (rate, counter) in RATES {
@@ -187,11 +198,25 @@ impl Sample {
     }
 
     fn table(&self) -> String {
-        table(
-            &[&BACKLOG_COLUMNS[..1], RATE_COLUMNS, &BACKLOG_COLUMNS[1..]].concat(),
-            &self.rows,
-        )
+        let namespace = self.shows_namespaces.then_some(NAMESPACE_COLUMN);
+        let columns = [
+            namespace.as_slice(),
+            &BACKLOG_COLUMNS[..1],
+            RATE_COLUMNS,
+            &BACKLOG_COLUMNS[1..],
+        ];
+        let mut rows = self.rows.clone();
+        for row in &mut rows {
+            row["namespace"] = namespace::shown(&row["namespace"]).into();
+        }
+        table(&columns.concat(), &rows)
     }
+}
+
+/// The namespace and the name.
+fn key(row: &Value) -> (String, String) {
+    let namespace = row["namespace"].as_str().unwrap_or_default();
+    (namespace.to_owned(), name(row).to_owned())
 }
 
 fn name(row: &Value) -> &str {

@@ -206,6 +206,14 @@ impl ModelGroup {
                     due: now.plus_ms(ms),
                 });
             }
+            (Verdict::ReleaseAfter { delay_ms }, is_leased) => {
+                if is_leased {
+                    self.refund_run_from(offset, *token, Time::NEVER);
+                }
+                self.at(offset).state = State::Waiting {
+                    due: now.plus_ms(*delay_ms),
+                };
+            }
             (Verdict::Release | Verdict::GiveBack, true) => {
                 self.refund_run_from(offset, *token, Time::NEVER)
             }
@@ -352,6 +360,7 @@ impl ModelGroup {
             in_flight: count(&Unsettled::is_leased),
             delayed: count(&|it| it.is_waiting() && !it.is_due(now)),
             moving: count(&Unsettled::is_moving),
+            dead_letters: count(&|it| matches!(it.state, State::Failed | State::Expired)),
             lag: count(&|_| true),
             ..self.counts.clone()
         }

@@ -101,13 +101,16 @@ impl Generator {
 
     pub fn verdict(&mut self) -> Verdict {
         let nack = |nack| Verdict::Nack(Box::new(nack));
-        match self.rng.u8(..12) {
+        match self.rng.u8(..13) {
             0..4 => Verdict::Ack,
             4 => Verdict::AckInTime,
             5..7 => nack(Nack::retry()),
             7 => nack(Nack::retry().delay(Duration::from_millis(self.span_ms()))),
             8 => nack(Nack::permanent()),
             9 => Verdict::Release,
+            10 => Verdict::ReleaseAfter {
+                delay_ms: self.span_ms(),
+            },
             _ => Verdict::Extend {
                 lease_ms: self.span_ms(),
             },

@@ -70,6 +70,7 @@ impl Walk {
         first
             .repack(&Attributes {
                 audience,
+                origin: Some(("1-0-0".parse().unwrap(), Default::default())),
                 ..first.attributes().unwrap_or_default()
             })
             .write_to(&mut moved);
@@ -120,6 +121,7 @@ impl Walk {
             let state = match moving.cause {
                 MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => State::Failed,
                 MoveCause::Overflow => unreachable!("no group here dead-letters what is dropped"),
+                MoveCause::Transfer { .. } => unreachable!("nothing here moves to another queue"),
                 MoveCause::Expired => State::Expired,
                 MoveCause::Replay => State::Replaying,
             };
@@ -140,7 +142,9 @@ impl Walk {
                     .group(id)
                     .unsettled
                     .remove(&moving.message.offset);
-                self.rig.partition.finish_moves(id, &[moving.sequence], now);
+                self.rig
+                    .partition
+                    .finish_moves(id, &[moving.sequence], false, now);
             }
         }
         self.model.release();
@@ -159,7 +163,7 @@ impl Walk {
         let count = self
             .rig
             .run_to_completion(|partition, turn| match is_replay {
-                true => partition.replay_dead_letters(id, &letters, turn.now),
+                true => partition.begin_moves(id, &letters, &MoveCause::Replay, turn.now),
                 false => partition.discard(id, &letters, turn.now),
             });
         let group = self.model.group(id);

@@ -13,11 +13,15 @@ macro_rules! built_in {
 
 /// Each file's name and text.
 static FILES: &[(&str, &str)] = built_in! {
-    "api.js", "body.js", "browse.js", "catalog.js", "chart.js", "charts.js", "cluster.js", "controls.css",
-    "data.css", "dead-letters.js", "detail.js", "dom.js", "form.js", "format.js", "history.js", "icons.js",
-    "layout.css", "listing.js", "lists.js", "logo.svg", "main.js", "message.js", "overview.js", "pager.js",
-    "panel.js", "parts.js", "preview.js", "publish.js", "resource.js", "server.js", "session.js", "settings.js",
-    "shell.js", "sign-in.js", "table.js", "theme.css", "transactions.js", "types.js", "units.js",
+    "api.js", "body.js", "browse.js", "catalog.js", "chart.js", "charts.js", "cluster.js",
+    "connections.js", "consumers.js", "controls.css", "data.css", "dead-letters.js",
+    "definitions.js", "detail.js", "dom.js", "exchange.js", "exchanges.js", "files.js", "form.js",
+    "format.js", "history.js", "icons.js", "json-text.js", "layout.css", "listing.js", "lists.js",
+    "log.js", "logo.svg", "main.js", "message.js", "namespaces.js", "offsets.js", "overview.js",
+    "pager.js", "panel.js", "parts.js", "peek.js", "policies.js", "preview.js", "publish.js",
+    "resource.js", "reword.js", "rights.js", "schemas.js", "server.js", "session.js", "settings.js",
+    "shell.js", "sign-in.js", "table.js", "tasks.js", "theme.css", "transactions.js", "transfer.js",
+    "types.js", "units.js",
 };
 
 pub async fn page(_: &Call<'_>) -> Result<Reply> {

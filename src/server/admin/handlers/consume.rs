@@ -102,8 +102,22 @@ pub async fn ack(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Settled
     settle(call, receipts, Consumer::ack).await
 }
 
-pub async fn release(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Settled> {
-    settle(call, receipts, Consumer::release).await
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Release {
+    receipts: Receipts,
+    /// The wait before the messages are delivered again.
+    #[schemars(range(max = MAX_DELAY_MS), extend("default" = 0))]
+    delay_ms: Option<u64>,
+}
+
+pub async fn release(call: &Call<'_>, Release { receipts, delay_ms }: Release) -> Result<Settled> {
+    limits::check_delay("delayMs", delay_ms.unwrap_or(0))?;
+    settle(call, receipts, |consumer, receipt| match delay_ms {
+        None | Some(0) => consumer.release(receipt),
+        Some(delay_ms) => consumer.release_after(receipt, Duration::from_millis(delay_ms)),
+    })
+    .await
 }
 
 pub async fn nack(

@@ -41,7 +41,7 @@ impl From<Subscriber> for ListedConsumer {
         let owner = &subscriber.owner;
         let rules = subscriber.rules;
         Self {
-            connection: owner.id.clone(),
+            connection: owner.id.to_string(),
             protocol: owner.protocol,
             user: owner.user.clone(),
             address: owner.address.map(|address| address.to_string()),

@@ -37,7 +37,7 @@ pub struct NewBinding {
 }
 
 impl NewBinding {
-    fn into_binding(self) -> Result<Binding> {
+    pub fn into_binding(self) -> Result<Binding> {
         let target = match (self.queue, self.topic, self.exchange) {
             (Some(name), None, None) | (None, Some(name), None) => BindingTarget::Topic(name),
             (None, None, Some(name)) => BindingTarget::Exchange(name),

@@ -4,13 +4,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::message::MessageOut;
+use crate::broker::BoundedFilter;
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
+use crate::model::header::HeaderValue;
+use crate::model::ids::MessageId;
 use crate::model::limits::{MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::stats::{GroupOffsets, PartitionOffsets};
+use crate::model::stored::StoredMessage;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::{NoInput, Parsed};
+use crate::server::header_json;
 use crate::server::memory::Patience;
 use crate::server::waiting::checked_wait;
 
@@ -25,7 +30,7 @@ pub struct Browse {
 }
 
 impl Browse {
-    fn bounds(self) -> (Cursor, usize) {
+    pub fn bounds(self) -> (Cursor, usize) {
         let from = self.after.map(|Parsed(cursor)| cursor).unwrap_or_default();
         (from, self.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES))
     }
@@ -47,13 +52,84 @@ impl MessagePageOut {
     }
 }
 
-pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
+/// With a filter, a call reads a bounded part of the backlog. So a page may be short or empty, and
+/// still have a `next`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Peek {
+    #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = DEFAULT_PAGE_MESSAGES))]
+    max_messages: Option<usize>,
+    after: Option<Parsed<Cursor>>,
+    /// Only the messages with this ordering key.
+    ordering_key: Option<String>,
+    /// Only those with a header of this name.
+    header: Option<String>,
+    /// Only those in which that header has this value. One that is not text is compared as JSON.
+    header_value: Option<String>,
+    /// Only the one with this id.
+    id: Option<MessageId>,
+}
+
+impl Peek {
+    fn accepts(&self, message: &StoredMessage) -> bool {
+        let has_value = |value: &HeaderValue| {
+            self.header_value
+                .as_ref()
+                .is_none_or(|wanted| match value.as_bytes() {
+                    Some(bytes) => bytes == wanted.as_bytes(),
+                    None => header_json::to_json(value) == *wanted,
+                })
+        };
+        let has_header = |wanted: &String| {
+            (message.headers().iter()).any(|(name, value)| name == wanted && has_value(value))
+        };
+        (self.ordering_key.as_ref())
+            .is_none_or(|key| message.ordering_key() == Some(key.as_bytes()))
+            && self.id.is_none_or(|id| message.id() == id)
+            && self.header.as_ref().is_none_or(has_header)
+    }
+}
+
+pub async fn peek(call: &Call<'_>, mut peek: Peek) -> Result<MessagePageOut> {
+    if peek.header.is_none() && peek.header_value.is_some() {
+        return Err(Error::invalid(
+            "headerValue needs header, which is its name",
+        ));
+    }
+    let browse = Browse {
+        max_messages: peek.max_messages,
+        after: peek.after.take(),
+    };
     let (from, max_messages) = browse.bounds();
-    let peek = async |most| call.group()?.peek_async(from, most).await;
-    call.supervisor
-        .fetch_page(max_messages, Patience::Brief, peek, |page| &page.messages)
-        .await
-        .map(|page| MessagePageOut::of(call, page))
+    let group = call.group()?;
+    let read = async |most| {
+        let filter = BoundedFilter::new(|message: &StoredMessage| peek.accepts(message));
+        group.browse(from, most, &filter).await
+    };
+    let page = call
+        .supervisor
+        .fetch_page(max_messages, Patience::Brief, read, |page| &page.messages);
+    let MessagePage { messages, next } = page.await?;
+    let statuses = group.statuses(&messages).await?;
+    let unsettled = messages.into_iter().zip(statuses);
+    let unsettled = unsettled.filter(|(_, status)| status.is_some() || group.is_position());
+    let shown = unsettled.map(|(message, status)| MessageOut::with_status(message, status));
+    Ok(MessagePageOut {
+        messages: call.show(shown.collect()),
+        next: next.as_ref().map(Cursor::to_string),
+    })
+}
+
+pub async fn message(call: &Call<'_>, _: NoInput) -> Result<MessageOut> {
+    let group = call.group()?;
+    let id = call.names.item.parse()?;
+    let find = async |_| group.inspect(id).await;
+    let found = call
+        .supervisor
+        .fetch_page(1, Patience::Brief, find, |(it, _)| std::slice::from_ref(it));
+    let (message, status) = found.await?;
+    let mut shown = call.show(vec![MessageOut::with_status(message, Some(status))]);
+    Ok(shown.remove(0))
 }
 
 pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {

@@ -24,6 +24,8 @@ macro_rules! replies {
 
 replies! {
     Deleted { deleted: bool }
+    Cancelled { cancelled: bool }
+    MadeDue { due: bool }
     Paused { paused: bool }
     Purged { purged: u64 }
     Replayed { replayed: u64 }
@@ -65,6 +67,18 @@ pub async fn purge_group(call: &Call<'_>, _: NoInput) -> Result<Purged> {
         .map(|purged| Purged { purged })
 }
 
+pub async fn cancel(call: &Call<'_>, _: NoInput) -> Result<Cancelled> {
+    let group = call.group()?;
+    group.cancel_async(call.names.item.parse()?).await?;
+    Ok(Cancelled { cancelled: true })
+}
+
+pub async fn make_due(call: &Call<'_>, _: NoInput) -> Result<MadeDue> {
+    let group = call.group()?;
+    group.make_due_async(call.names.item.parse()?).await?;
+    Ok(MadeDue { due: true })
+}
+
 pub async fn pause(call: &Call<'_>, _: NoInput) -> Result<Paused> {
     call.group()?
         .pause_async()
@@ -101,13 +115,15 @@ pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Offse
 #[schemars(rename = "Selection")]
 pub struct SelectionRequest {
     /// Only the dead letters with these ids. Unknown ids are ignored.
-    ids: Option<Batch<MessageId>>,
+    pub ids: Option<Batch<MessageId>>,
     /// The most dead letters to take, oldest first.
     #[schemars(range(min = 1))]
-    max_messages: Option<u64>,
-    /// The rate limit. The reply is sent after the last dead letter has been taken.
+    pub max_messages: Option<u64>,
+    /// The most to take in a second.
     #[schemars(extend("exclusiveMinimum" = 0))]
-    rate_per_sec: Option<f64>,
+    pub rate_per_sec: Option<f64>,
+    /// The queue to take them from, if a dead-letter exchange has led them to several.
+    pub from: Option<String>,
 }
 
 impl SelectionRequest {
@@ -116,6 +132,7 @@ impl SelectionRequest {
             Some(ids) => Selection::ids(ids.within_limit("ids")?),
             None => Selection::all(),
         };
+        let selection = with(selection, self.from, Selection::in_queue);
         Ok(with(
             with(selection, self.max_messages, Selection::max_messages),
             self.rate_per_sec,

@@ -6,13 +6,14 @@ use std::time::SystemTime;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::broker::Delivery;
 use crate::model::header::Header;
 use crate::model::ids::MessageId;
 use crate::model::json_schema::Base64;
 use crate::model::receipt::Receipt;
+use crate::model::status::{MessageState, MessageStatus};
 use crate::model::stored::{DeadLetter, StoredMessage};
 use crate::model::time::WallTime;
 use crate::server::header_json;
@@ -28,9 +29,17 @@ pub struct MessageOut {
     message: StoredMessage,
     receipt: Option<Receipt>,
     attempt: Option<u32>,
+    status: Option<Box<MessageStatus>>,
 }
 
 impl MessageOut {
+    pub(super) fn with_status(message: StoredMessage, status: Option<MessageStatus>) -> Self {
+        Self {
+            status: status.map(Box::new),
+            ..message.into()
+        }
+    }
+
     pub(in crate::server::admin) fn stored_bytes(&self) -> usize {
         self.message.bytes.len()
     }
@@ -42,6 +51,7 @@ impl From<StoredMessage> for MessageOut {
             message,
             receipt: None,
             attempt: None,
+            status: None,
         }
     }
 }
@@ -55,6 +65,7 @@ impl From<Delivery> for MessageOut {
             message,
             attempt,
             receipt: Some(delivery.into_receipt()),
+            status: None,
         }
     }
 }
@@ -69,6 +80,8 @@ struct MessageFields<'a> {
     /// Present only in the reply to a lease. The first attempt is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     attempt: Option<u32>,
+    #[serde(flatten)]
+    status: Option<StatusOut<'a>>,
     #[serde(flatten)]
     body: BodyOut<'a>,
     #[serde(serialize_with = "header_json::serialize")]
@@ -96,6 +109,46 @@ struct MessageFields<'a> {
     dead_letter: Option<DeadLetterOut>,
 }
 
+/// Where a message stands in a group. A peek shows it.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct StatusOut<'a> {
+    state: MessageState,
+    /// The attempts that it has used, the one under way included.
+    attempts: u32,
+    /// The id of the connection that has leased it.
+    connection: Option<String>,
+    /// When a delayed message comes due.
+    due_at_ms: Option<u64>,
+    /// It is `null` for an AMQP delivery, which has no deadline.
+    lease_ends_at_ms: Option<u64>,
+    last_failure: Option<FailureOut<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(inline)]
+struct FailureOut<'a> {
+    reason: &'a str,
+    at_ms: u64,
+}
+
+impl<'a> From<&'a MessageStatus> for StatusOut<'a> {
+    fn from(status: &'a MessageStatus) -> Self {
+        Self {
+            state: status.state,
+            attempts: status.attempts,
+            connection: status.holder.map(|id| id.to_string()),
+            due_at_ms: status.due_at.map(WallTime::as_ms),
+            lease_ends_at_ms: status.lease_ends_at.map(WallTime::as_ms),
+            last_failure: status.last_failure.as_ref().map(|(reason, at)| FailureOut {
+                reason,
+                at_ms: at.as_ms(),
+            }),
+        }
+    }
+}
+
 #[derive(Serialize, JsonSchema)]
 enum BodyOut<'a> {
     #[serde(rename = "body")]
@@ -115,16 +168,16 @@ enum KeyOut<'a> {
 }
 
 /// Where a dead letter failed, and why.
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "DeadLetter")]
-struct DeadLetterOut {
-    source: String,
-    group: String,
-    reason: String,
-    attempts: u32,
-    first_attempt_at_ms: Option<u64>,
-    dead_lettered_at_ms: u64,
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "DeadLetter", inline)]
+pub struct DeadLetterOut {
+    pub source: String,
+    pub group: String,
+    pub reason: String,
+    pub attempts: u32,
+    pub first_attempt_at_ms: Option<u64>,
+    pub dead_lettered_at_ms: u64,
 }
 
 impl Serialize for MessageOut {
@@ -133,6 +186,7 @@ impl Serialize for MessageOut {
             message,
             receipt,
             attempt,
+            status,
         } = self;
         let body = match message.packed().body() {
             Some(bytes) => as_text(bytes)
@@ -146,6 +200,7 @@ impl Serialize for MessageOut {
             id: message.id(),
             receipt: *receipt,
             attempt: *attempt,
+            status: status.as_deref().map(StatusOut::from),
             body,
             headers: message.headers(),
             key: message
@@ -193,10 +248,10 @@ impl From<DeadLetter> for DeadLetterOut {
 }
 
 /// The bytes as text if they are UTF-8, and otherwise in base64.
-fn as_text(bytes: &[u8]) -> Result<&str, String> {
+pub fn as_text(bytes: &[u8]) -> Result<&str, String> {
     str::from_utf8(bytes).map_err(|_| BASE64_STANDARD.encode(bytes))
 }
 
-fn unix_ms(time: SystemTime) -> u64 {
+pub fn unix_ms(time: SystemTime) -> u64 {
     WallTime::from(time).as_ms()
 }

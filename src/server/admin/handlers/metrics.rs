@@ -10,7 +10,7 @@ use crate::server::admin::call::Call;
 use crate::server::admin::reply::Reply;
 use crate::server::metrics;
 
-/// A queue has 20 series, so these limits allow 40,000 and 400,000 series.
+/// A queue has 22 series, so these limits allow 44,000 and 440,000 series.
 const DEFAULT_TOPICS: u64 = 2_000;
 const MAX_TOPICS: u64 = 20_000;
 

@@ -2,13 +2,14 @@
 //! changes nothing.
 
 use super::manage::{Seek, SelectionRequest};
-use super::settings::{Patch, Settings};
+use super::settings::Settings;
 use crate::broker::Preview;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::limits;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
+use crate::server::admin::patch::Patch;
 
 pub async fn delete_topic(call: &Call<'_>, _: NoInput) -> Result<Preview> {
     call.topic()?.preview_delete().await

@@ -432,7 +432,7 @@ fn body_of(json: &[u8], request: &Bytes) -> Result<Bytes> {
     }
 }
 
-fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
+pub fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
     BASE64_STANDARD
         .decode(text)
         .map_err(|error| Error::invalid(format!("{field} is not base64: {error}")))

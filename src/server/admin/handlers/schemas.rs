@@ -38,32 +38,34 @@ pub struct SchemaList {
     schemas: Vec<SchemaVersion>,
 }
 
-pub async fn add(
-    call: &Call<'_>,
-    NewSchema {
-        format,
-        schema,
-        message,
-        compatibility,
-    }: NewSchema,
-) -> Result<AddedSchema> {
-    let topic = call.topic()?;
-    let content = serde_json::from_str::<String>(schema.get()).ok();
-    // The name of a type, such as "string", is itself an Avro schema.
-    let is_type_name =
-        |text: &str| format == SchemaFormat::Avro && text.starts_with(char::is_alphabetic);
-    let text = content
-        .as_deref()
-        .filter(|text| !is_type_name(text))
-        .unwrap_or(schema.get());
-    limits::check_size("the schema", text.len(), MAX_SCHEMA_BYTES)?;
-    let schema = Schema {
-        message,
-        compatibility: compatibility.unwrap_or_default(),
-        ..Schema::new(format, text)
-    };
-    topic
-        .add_schema_async(schema)
+impl NewSchema {
+    pub fn into_schema(self) -> Result<Schema> {
+        let Self {
+            format,
+            schema,
+            message,
+            compatibility,
+        } = self;
+        let content = serde_json::from_str::<String>(schema.get()).ok();
+        // The name of a type, such as "string", is itself an Avro schema.
+        let is_type_name =
+            |text: &str| format == SchemaFormat::Avro && text.starts_with(char::is_alphabetic);
+        let text = content
+            .as_deref()
+            .filter(|text| !is_type_name(text))
+            .unwrap_or(schema.get());
+        limits::check_size("the schema", text.len(), MAX_SCHEMA_BYTES)?;
+        Ok(Schema {
+            message,
+            compatibility: compatibility.unwrap_or_default(),
+            ..Schema::new(format, text)
+        })
+    }
+}
+
+pub async fn add(call: &Call<'_>, new: NewSchema) -> Result<AddedSchema> {
+    call.topic()?
+        .add_schema_async(new.into_schema()?)
         .await
         .map(|version| AddedSchema { version })
 }

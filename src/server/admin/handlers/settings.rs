@@ -1,32 +1,35 @@
-//! Creates, changes, shows and lists queues, topics, groups and exchanges.
+//! Creates, changes and shows queues, topics, groups and exchanges.
 //!
-//! A PUT changes only the settings that it names. The catalog's writer applies the change to the
-//! current settings, so two concurrent PUTs cannot undo each other.
+//! A request changes only the settings that it names. The catalog's writer applies the change to the
+//! current settings, so two concurrent requests cannot undo each other.
+//!
+//! | Method | If it is missing | If it exists |
+//! |---|---|---|
+//! | `PUT` | creates it | changes it |
+//! | `POST` | creates it | leaves it as it is |
+//! | `PATCH` | fails | changes it, and `backoff` and `labels` field by field |
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
+use hyper::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 use crate::broker::{Exchange, Group, Queue, Topic};
-use crate::model::config::{
-    AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig,
-};
+use crate::model::config::{DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::ExchangeConfig;
 use crate::model::limits;
 use crate::model::stats::{GroupStats, TopicStats};
 use crate::server::admin::call::Call;
 use crate::server::admin::input::{self, NoInput};
-use crate::server::{labels, spelling};
+use crate::server::admin::patch::Patch;
 use crate::shard::join_in_steps;
 
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
-const DEFAULT_PAGE_NAMES: usize = 100;
+pub const DEFAULT_PAGE_NAMES: usize = 100;
 
 /// The body of a PUT: any of the fields of `Config`.
 #[derive(Deserialize)]
@@ -37,13 +40,7 @@ impl<Config: Default + Serialize> Settings<Config> {
     pub fn parse(&self) -> Result<Patch> {
         let json = self.0.get();
         limits::check_size("the settings object", json.len(), MAX_SETTINGS_BYTES)?;
-        let named: Map<_, _> = input::from_json(json.as_bytes())?;
-        let known = fields_of(&Config::default());
-        if let Some(typed) = named.keys().find(|name| !known.contains_key(*name)) {
-            let known = Vec::from_iter(known.keys().map(String::as_str));
-            return Err(Error::invalid(spelling::unknown("field", typed, &known)));
-        }
-        Ok(Patch(named))
+        Patch::of::<Config>(input::from_json(json.as_bytes())?)
     }
 }
 
@@ -62,77 +59,17 @@ impl<Config: JsonSchema> JsonSchema for Settings<Config> {
     }
 }
 
-/// The settings that a PUT names.
-pub struct Patch(Map<String, Value>);
-
-impl Patch {
-    /// Applies the part of the patch that `config` has fields for.
-    pub fn apply<T: Serialize + DeserializeOwned>(&self, config: &T) -> Result<T> {
-        let patched = |(name, current): (String, Value)| {
-            let value = self.0.get(&name).cloned().unwrap_or(current);
-            (name, value)
-        };
-        input::deserialize_with_path(
-            fields_of(config)
-                .into_iter()
-                .map(patched)
-                .collect::<Value>(),
-        )
-    }
-
-    /// Applies the patch to the default group of `topic`.
-    ///
-    /// RabbitMQ also sends expired and dropped messages to a dead-letter exchange. So when an AMQP
-    /// queue gains such an exchange, it does the same unless the patch says otherwise.
-    fn apply_to_queue(&self, current: &GroupConfig, topic: &TopicConfig) -> Result<GroupConfig> {
-        let mut config = self.apply(current)?;
-        let is_new_exchange =
-            current.dead_letter_exchange.is_none() && config.dead_letter_exchange.is_some();
-        if is_new_exchange && topic.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
-            config.dead_letter_expired |= !self.0.contains_key("deadLetterExpired");
-            config.dead_letter_dropped |=
-                !self.0.contains_key("deadLetterDropped") && !topic.counts_leased;
-        }
-        Ok(config)
-    }
-
-    fn apply_to_topic(&self, current: &TopicConfig) -> Result<TopicConfig> {
-        let mut config = self.apply(current)?;
-        labels::keep_reserved(&current.labels, &mut config.labels);
-        Ok(config)
-    }
-
-    fn apply_to_exchange(&self, current: &ExchangeConfig) -> Result<ExchangeConfig> {
-        let mut config = self.apply(current)?;
-        labels::keep_reserved(&current.labels, &mut config.labels);
-        Ok(config)
-    }
-
-    /// The default settings for a new topic. A stream has different defaults.
-    fn new_topic(&self) -> TopicConfig {
-        let is_stream = self
-            .0
-            .get("retention")
-            .is_some_and(|retention| retention == "limits");
-        if is_stream {
-            TopicConfig::stream()
-        } else {
-            TopicConfig::default()
-        }
-    }
-}
-
-fn fields_of(config: &impl Serialize) -> Map<String, Value> {
-    match serde_json::to_value(config) {
-        Ok(Value::Object(fields)) => fields,
-        _ => Map::new(),
-    }
-}
-
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "{Config}AndStats")]
 pub struct Described<Config, Stats> {
     name: String,
+    /// Left out for the default namespace.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(default)]
+    namespace: String,
+    /// The policy that overrides some of its settings. They are shown as they are in effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<String>,
     #[serde(flatten)]
     config: Config,
     stats: Stats,
@@ -156,8 +93,8 @@ pub struct ExchangeStats {
     bindings: usize,
 }
 
-type QueueOut = Described<QueueConfig, QueueStats>;
-type TopicOut = Described<TopicConfig, TopicStats>;
+pub type QueueOut = Described<QueueConfig, QueueStats>;
+pub type TopicOut = Described<TopicConfig, TopicStats>;
 type GroupOut = Described<GroupConfig, GroupStats>;
 type ExchangeOut = Described<ExchangeConfig, ExchangeStats>;
 
@@ -165,10 +102,33 @@ impl<Config, Stats> Described<Config, Stats> {
     fn new(name: &str, config: Config, stats: Stats) -> Self {
         Self {
             name: name.to_owned(),
+            namespace: String::new(),
+            policy: None,
             config,
             stats,
             warnings: Vec::new(),
         }
+    }
+
+    fn of_topic(topic: &Topic, config: Config, stats: Stats) -> Self {
+        Self {
+            namespace: topic.broker().access().namespace().to_string(),
+            policy: topic.policy().map(|(name, _)| name.to_string()),
+            ..Self::new(topic.name(), config, stats)
+        }
+    }
+
+    fn warn_if_overridden(mut self, patch: &Patch, topic: &Topic) -> Self {
+        if let Some((_, policy)) = topic.policy()
+            && patch
+                .names()
+                .any(|it| policy.spec().settings.contains_key(it))
+        {
+            self.warnings.push(
+                "a policy overrides some of these settings; they hold once it no longer does",
+            );
+        }
+        self
     }
 
     fn warn_if_grown(mut self, partitions_before: Option<u32>, topic: &Topic) -> Self {
@@ -181,11 +141,11 @@ impl<Config, Stats> Described<Config, Stats> {
     }
 }
 
-async fn describe_queue(queue: &Queue) -> Result<QueueOut> {
+pub async fn describe_queue(queue: &Queue) -> Result<QueueOut> {
     let mut group = queue.stats_async().await?;
     let topic = std::mem::take(&mut group.topic);
-    Ok(Described::new(
-        queue.name(),
+    Ok(Described::of_topic(
+        queue.topic(),
         queue.config(),
         QueueStats {
             group,
@@ -195,9 +155,9 @@ async fn describe_queue(queue: &Queue) -> Result<QueueOut> {
     ))
 }
 
-async fn describe_topic(topic: &Topic) -> Result<TopicOut> {
-    Ok(Described::new(
-        topic.name(),
+pub async fn describe_topic(topic: &Topic) -> Result<TopicOut> {
+    Ok(Described::of_topic(
+        topic,
         topic.config(),
         topic.stats_async().await?,
     ))
@@ -225,61 +185,81 @@ fn partitions(call: &Call<'_>) -> Option<u32> {
     call.topic().ok().map(|topic| topic.config().partitions)
 }
 
+/// The edit that the call's method makes of `change`.
+fn edit_for<T, F: FnOnce(&Patch, Option<T>) -> Result<T>>(
+    call: &Call<'_>,
+    patch: &Patch,
+    change: F,
+) -> impl FnOnce(Option<T>) -> Result<T> + use<T, F> {
+    let method = call.route.method.clone();
+    let names = &call.names;
+    let what = match call.route.path.rsplit('/').next() {
+        Some("{queue}") => format!("queue {:?}", names.topic),
+        Some("{group}") => format!("group {:?}", names.group),
+        Some("{exchange}") => format!("exchange {:?}", names.exchange),
+        _ => format!("topic {:?}", names.topic),
+    };
+    let patch = patch.clone();
+    move |current| match (method, current) {
+        (Method::POST, Some(_)) => Err(Error::new(
+            ErrorKind::Conflict,
+            format!("{what} exists already"),
+        )),
+        (Method::PATCH, None) => Err(Error::new(
+            ErrorKind::NotFound,
+            format!("there is no {what}; create it first"),
+        )),
+        (Method::PATCH, current) => change(&patch.merging(), current),
+        (_, current) => change(&patch, current),
+    }
+}
+
 pub async fn put_queue(call: &Call<'_>, settings: Settings<QueueConfig>) -> Result<QueueOut> {
     let patch = settings.parse()?;
     let before = partitions(call);
-    let edit = move |current: Option<QueueConfig>| {
-        let QueueConfig { topic, group } = current.unwrap_or_default();
-        let topic = patch.apply_to_topic(&topic)?;
-        let group = patch.apply_to_queue(&group, &topic)?;
-        Ok(QueueConfig { topic, group })
-    };
+    let edit = edit_for(call, &patch, Patch::edit_queue);
     let queue = call
         .broker
         .declare_queue(&call.names.topic, None, edit)
         .await?;
-    Ok(describe_queue(&queue)
+    let described = describe_queue(&queue)
         .await?
-        .warn_if_grown(before, queue.topic()))
+        .warn_if_grown(before, queue.topic());
+    Ok(described.warn_if_overridden(&patch, queue.topic()))
 }
 
 pub async fn put_topic(call: &Call<'_>, settings: Settings<TopicConfig>) -> Result<TopicOut> {
     let patch = settings.parse()?;
     let before = partitions(call);
-    let edit = move |current: Option<TopicConfig>| {
-        patch.apply_to_topic(&current.unwrap_or_else(|| patch.new_topic()))
-    };
+    let edit = edit_for(call, &patch, Patch::edit_topic);
     let topic = call
         .broker
         .declare_topic(&call.names.topic, None, edit)
         .await?;
-    Ok(describe_topic(&topic).await?.warn_if_grown(before, &topic))
+    let described = describe_topic(&topic).await?.warn_if_grown(before, &topic);
+    Ok(described.warn_if_overridden(&patch, &topic))
 }
 
 pub async fn put_group(call: &Call<'_>, settings: Settings<GroupConfig>) -> Result<GroupOut> {
     let patch = settings.parse()?;
-    let queue_config = (call.names.group == DEFAULT_GROUP).then_some(call.topic()?.config());
-    let edit = move |current: Option<GroupConfig>| match &queue_config {
-        Some(topic) => patch.apply_to_queue(&current.unwrap_or_default(), topic),
-        None => patch.apply(&current.unwrap_or_default()),
-    };
-    describe_group(
-        &call
-            .topic()?
-            .declare_group(&call.names.group, None, edit)
-            .await?,
-    )
-    .await
+    let topic = call.topic()?;
+    let queue_config = (call.names.group == DEFAULT_GROUP).then(|| topic.config());
+    let edit = edit_for(
+        call,
+        &patch,
+        move |patch, current: Option<GroupConfig>| match &queue_config {
+            Some(topic) => patch.apply_to_default_group(&current.unwrap_or_default(), topic),
+            None => patch.apply(&current.unwrap_or_default()),
+        },
+    );
+    describe_group(&topic.declare_group(&call.names.group, None, edit).await?).await
 }
 
 pub async fn put_exchange(
     call: &Call<'_>,
     settings: Settings<ExchangeConfig>,
 ) -> Result<ExchangeOut> {
-    let patch = settings.parse()?;
-    let edit = move |current: Option<ExchangeConfig>| {
-        patch.apply_to_exchange(&current.unwrap_or_default())
-    };
+    let edit = edit_for(call, &settings.parse()?, Patch::edit_exchange);
     describe_exchange(&Exchange::declare(call.broker, &call.names.exchange, edit).await?).await
 }
 
@@ -328,8 +308,6 @@ macro_rules! pages {
 }
 
 pages! {
-    Queues { queues: QueueOut }
-    Topics { topics: TopicOut }
     Groups { groups: GroupOut }
     Exchanges { exchanges: ExchangeOut }
 }
@@ -351,37 +329,24 @@ impl Paging {
         let (after, limit) = self.bounds()?;
         let found = fetch(after, limit + 1).await;
         let next = (found.len() > limit).then(|| name(&found[limit - 1]).to_owned());
-        let page = found.iter().take(limit);
-        let mut described = join_in_steps(page.map(|handle| describe(handle))).await;
-        // Leave out anything that was deleted after the fetch.
-        described.retain(|it| {
-            !it.as_ref()
-                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        });
-        Ok((described.into_iter().collect::<Result<_>>()?, next))
+        Ok((
+            describe_all(found.iter().take(limit), describe).await?,
+            next,
+        ))
     }
 }
 
-pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<Queues> {
-    let (queues, next) = paging
-        .page(
-            async |after, most| call.broker.list_queues(after, most).await,
-            Queue::name,
-            describe_queue,
-        )
-        .await?;
-    Ok(Queues { queues, next })
-}
-
-pub async fn list_topics(call: &Call<'_>, paging: Paging) -> Result<Topics> {
-    let (topics, next) = paging
-        .page(
-            async |after, most| call.broker.list(after, most, Some).await,
-            Topic::name,
-            describe_topic,
-        )
-        .await?;
-    Ok(Topics { topics, next })
+/// It leaves out whatever has been deleted since it was found.
+pub async fn describe_all<'a, Handle: 'a, Out>(
+    found: impl Iterator<Item = &'a Handle>,
+    describe: impl AsyncFn(&Handle) -> Result<Out>,
+) -> Result<Vec<Out>> {
+    let mut described = join_in_steps(found.map(|handle| describe(handle))).await;
+    described.retain(|it| {
+        !it.as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    });
+    described.into_iter().collect()
 }
 
 pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {

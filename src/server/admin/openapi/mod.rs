@@ -23,6 +23,7 @@ use super::call::Call;
 use super::reply::Reply;
 use super::routes::{ROUTES, Route};
 use crate::model::error::Result;
+use crate::model::ids::MessageId;
 use crate::model::json_schema::Name;
 
 const JSON: &str = "application/json";
@@ -102,9 +103,20 @@ fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Valu
         // An empty body reads as `{}`, so a body is needed only if a field is.
         let whole = schemas.input(input.whole);
         let is_required = whole.get("required").or(whole.get("oneOf")).is_some();
-        let schema = schemas.input(input.reference);
+        let mut schema = schemas.input(input.reference);
+        if route.method == Method::PATCH && whole["properties"]["labels"].is_object() {
+            // There, `null` removes a label.
+            schema = whole;
+            schema["properties"]["labels"]["additionalProperties"] =
+                json!({"type": ["string", "null"]});
+        }
         described["requestBody"] =
             json!({"required": is_required, "content": {JSON: {"schema": schema}}});
+    }
+    if !route.is_public() {
+        let description = "The namespace to work in, if it is not the default one.";
+        let schema = json!({"type": "string", "maxLength": crate::model::limits::MAX_NAME_BYTES, "pattern": crate::model::json_schema::PRINTABLE});
+        parameters.push(json!({"name": "namespace", "in": "query", "required": false, "description": description, "schema": schema}));
     }
     described["parameters"] = parameters.into();
     if route.is_public() {
@@ -121,6 +133,7 @@ fn names_in(path: &str) -> impl Iterator<Item = &str> {
 fn path_parameter(name: &str, schemas: &mut Schemas) -> Value {
     let schema = match name {
         "version" => schemas.input(|generator| generator.subschema_for::<u32>()),
+        "message" => schemas.input(|generator| generator.subschema_for::<MessageId>()),
         _ => schemas.input(|generator| generator.subschema_for::<Name>()),
     };
     json!({"name": name, "in": "path", "required": true, "schema": schema})

@@ -1,6 +1,8 @@
 //! What the OpenAPI document needs beyond a handler's types: an operation id, a summary, and
 //! specific errors.
 
+use hyper::Method;
+
 use super::JSON;
 use super::schemas::Shape;
 use crate::model::error::ErrorKind;
@@ -29,10 +31,16 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     consume::lease => "leaseFrom{}", "Lease a {}'s messages, or wait for some";
     consume::ack => "ackIn{}", "Ack messages: they are done";
     consume::nack => "nackIn{}", "Nack messages: retry or dead-letter them";
-    consume::release => "releaseIn{}", "Give messages back without using an attempt";
+    consume::release => "releaseIn{}", "Give messages back, at once or after a delay, without using an attempt";
     consume::extend => "extendIn{}", "Extend leases";
 
-    inspect::peek => "peek{}", "Look at a {}'s messages without leasing them", Full;
+    inspect::peek => "peek{}", "Look at or search a {}'s messages without leasing them", Full;
+    inspect::message => "get{}Message", "Show one message of a {}, and where it stands", Full;
+    manage::cancel => "cancel{}Message", "Remove one message from a {}", Conflict;
+    manage::make_due => "make{}MessageDue", "End the delay of one message of a {}", Conflict;
+    export::of_group => "export{}", "Export a page of a {}'s unsettled messages", Full;
+    export::of_topic => "export{}", "Export a page of the messages that a {} retains", Full;
+    export::import => "importTo{}", "Import exported messages into a {}", Conflict, DiskFull;
     inspect::read => "read{}", "Read a partition by offset or time", Full;
     inspect::dead_letters => "list{}DeadLetters", "List a {}'s dead letters", Conflict, Full;
     inspect::group_offsets => "get{}Offsets", "Show how far a {} has come in each partition";
@@ -41,8 +49,8 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     consumers::list => "list{}Consumers", "List the native and AMQP consumers of a {}";
     consumers::disconnect => "disconnect{}Consumer", "Close the connection of a {}'s consumer";
 
-    settings::list_queues => "listQueues", "List queues";
-    settings::list_topics => "listTopics", "List topics, queues included";
+    search::list_queues => "listQueues", "List, search and sort queues";
+    search::list_topics => "listTopics", "List, search and sort topics, queues included";
     settings::list_groups => "listGroups", "List a topic's groups";
     settings::list_exchanges => "listExchanges", "List exchanges";
     settings::put_queue => "put{}", "Create or change a {}", Conflict, DiskFull;
@@ -95,6 +103,25 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     schemas::delete => "delete{}Schema", "Delete one version of a {}'s schema", DiskFull;
     schemas::delete_all => "delete{}Schemas", "Delete every version of a {}'s schema", DiskFull;
 
+    connections::list => "listConnections", "List, search and sort the connections of every protocol";
+    connections::close => "closeConnection", "Close a connection", Conflict;
+
+    tasks::start_replay => "start{}Replay", "Start a task that returns dead letters to their {}", Conflict, DiskFull;
+    tasks::start_move => "startMove", "Start a task that moves a queue's messages", DiskFull;
+    tasks::list => "listTasks", "List the tasks that run, and the last that have ended";
+    tasks::get => "getTask", "Show a task's progress";
+    tasks::stop => "stopTask", "Stop a task", DiskFull;
+
+    policies::list => "listPolicies", "List policies";
+    policies::get => "getPolicy", "Show a policy";
+    policies::put => "putPolicy", "Create or replace a policy", Conflict, DiskFull;
+    policies::delete => "deletePolicy", "Delete a policy", Conflict, DiskFull;
+
+    definitions::export => "exportDefinitions", "Export queues, topics, exchanges, bindings and policies";
+    definitions::apply => "applyDefinitions", "Apply definitions, or show what they would change", NotFound, Conflict, DiskFull;
+    caller::namespaces => "listNamespaces", "List the namespaces that the caller may enter";
+    caller::rights => "getCaller", "Show the caller's rights";
+
     backup::download => "downloadBackup", "Stream a backup of the whole broker", Conflict;
     listeners::list => "listListeners", "List the addresses that the server has bound";
     health::stats => "getServer", "Show the broker's memory, and each shard's load";
@@ -112,6 +139,11 @@ impl Operation {
         let &(handler, id, summary, errors) = OPERATIONS
             .iter()
             .find(|(handler, ..)| *handler == route.handler_name)?;
+        let (id, summary) = match route.method {
+            Method::POST if id == "put{}" => ("create{}", "Create the {}, unless it exists"),
+            Method::PATCH => ("patch{}", "Change the {}, which must exist"),
+            _ => (id, summary),
+        };
         Some(Self {
             id,
             summary,

@@ -104,6 +104,7 @@ fn bound_integer(schema: &mut Schema) {
     let (least, most) = match schema.get("format").and_then(Value::as_str) {
         Some("uint32") => (0, u32::MAX.into()),
         Some("uint64" | "uint") => (0, u64::MAX),
+        Some("int32") => (i32::MIN.into(), i32::MAX.cast_unsigned().into()),
         Some("int64") => (i64::MIN, i64::MAX.cast_unsigned()),
         _ => return,
     };

@@ -16,7 +16,7 @@ use crate::server::amqp::wire::frame;
 use crate::server::amqp::wire::frame::{Frame, Framer, Kind};
 use crate::server::amqp::wire::method::{Method, id};
 use crate::server::connection_policy::{Caller, ConnectionPermit, plain_credentials};
-use crate::server::context::ShardContext;
+use crate::server::supervisor::Supervisor;
 
 const MAX_CHANNELS: u16 = 2047;
 const HEARTBEAT_SECS: u16 = 60;
@@ -52,7 +52,7 @@ pub struct Negotiated {
 }
 
 pub struct Handshake<'a> {
-    pub context: &'a ShardContext,
+    pub supervisor: &'a Supervisor,
     pub stream: Stream,
     pub input: &'a mut Input,
 }
@@ -62,7 +62,9 @@ type Step<T> = Result<T, Option<Fault>>;
 
 impl Handshake<'_> {
     pub async fn run(mut self, permit: &ConnectionPermit) -> Step<Negotiated> {
-        self.send(id::START, put_start).await?;
+        let has_certificate = self.supervisor.peer.certificate().is_some();
+        self.send(id::START, |out| put_start(has_certificate, out))
+            .await?;
         let frame = self.next().await?;
         let Method::StartOk {
             properties,
@@ -78,14 +80,23 @@ impl Handshake<'_> {
             }
             _ => false,
         };
-        let (user, secret) =
-            credentials(mechanism, response).map_err(|fault| fault.answering(id::START_OK))?;
-        let caller = self
-            .context
-            .connection_policy
-            .admit(Some((Some(&user), &secret)));
+        let name = find(&properties, "connection_name").or(find(&properties, "product"));
+        let name = name.and_then(HeaderValue::as_str).unwrap_or_default();
+        self.supervisor.activity.note_client_name(name);
+        let login = match mechanism {
+            "EXTERNAL" if has_certificate => None,
+            _ => Some(credentials(mechanism, response).map_err(|it| it.answering(id::START_OK))?),
+        };
+        let given = (login.as_ref()).map(|(user, secret)| (Some(user.as_str()), secret.as_slice()));
+        let caller = self.supervisor.log_in(given).await;
         let caller =
             caller.map_err(|error| can("authentication_failure_close").then(|| error.into()))?;
+
+        let of_certificate = || Some(caller.0.as_ref()?.rights.user.clone());
+        let user = login
+            .map(|(user, _)| user)
+            .or_else(of_certificate)
+            .unwrap_or_default();
 
         let put_tune = |out: &mut Vec<u8>| {
             out.put_u16(MAX_CHANNELS);
@@ -121,7 +132,7 @@ impl Handshake<'_> {
             .and_then(|()| limits::check_printable("virtual host", namespace));
         let entry = entry.and_then(|()| {
             caller
-                .handle(&self.context.broker)
+                .handle(&self.supervisor.context.broker)
                 .within(namespace)
                 .access()
                 .require_entry()
@@ -208,7 +219,7 @@ fn negotiate(what: &str, asked: usize, least: usize, most: usize) -> Step<usize>
     })
 }
 
-fn put_start(out: &mut Vec<u8>) {
+fn put_start(has_certificate: bool, out: &mut Vec<u8>) {
     let capabilities: Table = CAPABILITIES
         .map(|name| (name.to_owned(), true.into()))
         .into();
@@ -223,7 +234,8 @@ fn put_start(out: &mut Vec<u8>) {
             .into_iter()
             .for_each(|(name, it)| out.put_entry(&(name.into(), it), &mut &[][..]))
     });
-    out.put_long(|out| out.extend(b"PLAIN AMQPLAIN"));
+    let external = if has_certificate { " EXTERNAL" } else { "" };
+    out.put_long(|out| out.extend(format!("PLAIN AMQPLAIN{external}").bytes()));
     out.put_long(|out| out.extend(b"en_US"));
 }
 

@@ -71,7 +71,7 @@ impl Session {
             .handle(&context.broker)
             .within(&negotiated.namespace);
         Rc::new(Self {
-            owner: Owner::new("amqp", broker.access().user(), supervisor.peer.address()),
+            owner: supervisor.activity.new_owner(&broker),
             broker,
             id: generated_name(""),
             output: Output::new(supervisor, Vec::new()),

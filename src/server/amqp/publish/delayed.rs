@@ -18,7 +18,7 @@ use crate::model::ids::TopicId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::model::message::{Message, Via};
 use crate::model::receipt::{LeaseOptions, Nack};
-use crate::model::rights::{Right, Rights};
+use crate::model::rights::{self, Right};
 use crate::model::stored::{Published, StoredMessage};
 use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::content;
@@ -93,7 +93,7 @@ pub fn hold(
         ..Message::null()
     }
     .header(NAMESPACE, &*session.negotiated.namespace);
-    if let Some(patterns) = session.broker.access().publish_patterns() {
+    if let Some(patterns) = session.broker.access().patterns(Right::Publish) {
         held = held.header(MAY_PUBLISH, patterns.join("\n"));
     }
     let mut list = Vec::new();
@@ -229,13 +229,8 @@ impl DueRouter {
         targets.sort_by_key(Topic::id);
         targets.dedup_by_key(|target| target.id());
         if let Some(patterns) = text(MAY_PUBLISH) {
-            let rights = Rights {
-                publish: patterns.lines().map(str::to_owned).collect(),
-                ..Rights::default()
-            };
-            for target in
-                targets.extract_if(.., |target| !rights.has(Right::Publish, target.name()))
-            {
+            let is_allowed = |name: &str| patterns.lines().any(|it| rights::matches(it, name));
+            for target in targets.extract_if(.., |target| !is_allowed(target.name())) {
                 tracing::warn!(
                     queue = target.name(),
                     "a delayed message skips a queue that its publisher has no right to"

@@ -82,6 +82,7 @@ impl Channel {
         let Some(mut body) = incoming.add_frame(&self.session, frame)? else {
             return Ok(None);
         };
+        self.session.supervisor.activity.count_published(1);
         let address = incoming.address.clone().expect("it has begun");
         let charge = incoming.body_charge.take();
         if self.mode.get() == Mode::Transactions && charge.is_none() {

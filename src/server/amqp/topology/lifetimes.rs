@@ -50,6 +50,11 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
     }));
 }
 
+/// Whether it was declared not to outlive this start of the broker.
+pub fn is_transient(labels: &Labels) -> bool {
+    labels.contains_key(TRANSIENT)
+}
+
 /// Deletes what was declared not to outlive an earlier start of the broker.
 pub async fn delete_transient(broker: &Broker) -> Result<()> {
     let start = broker.epoch().0.to_string();

@@ -43,7 +43,7 @@ pub struct RecordBatch<'a> {
     pub codec: Option<Codec>,
     pub sequence: Option<EpochSequence>,
     pub records: &'a [u8],
-    count: usize,
+    pub count: usize,
     base_ms: i64,
 }
 

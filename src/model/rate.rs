@@ -43,6 +43,10 @@ impl Bucket {
         Ok(taken)
     }
 
+    pub fn is_full(&self, now: Time) -> bool {
+        self.tokens + (now - self.filled_at).as_secs_f64() * self.per_sec >= self.per_sec.max(1.0)
+    }
+
     /// How many there were when some were last taken.
     pub fn tokens(&self) -> u64 {
         self.tokens as u64

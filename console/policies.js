@@ -1,0 +1,143 @@
+// Policies: settings that apply to every queue or topic whose name fits a pattern.
+
+import { get, send } from './api.js';
+import { SECTIONS, sections, toPatch } from './catalog.js';
+import { h } from './dom.js';
+import { dialog, fields } from './form.js';
+import { shortList } from './listing.js';
+import { badge, blank, button, heading, toast } from './parts.js';
+import { mayAll } from './rights.js';
+import { NEW_NAME } from './settings.js';
+import { NAME, NUMBER, TEXT } from './units.js';
+
+/** @import { Field } from './form.js' */
+/** @import { Policy } from './types.js' */
+
+const NOT_FOR_POLICIES = ['durability', 'partitions', 'order', 'delivery'];
+
+const SETTINGS = SECTIONS.queue.map(({ title, fields: list }) => ({
+  title,
+  fields: list
+    .filter(({ name }) => !NOT_FOR_POLICIES.includes(name))
+    .map((field) => (field.shownIf ? field : { ...field, usual: undefined, blank: 'Not set' })),
+}));
+
+/** @type {Field[]} */
+const SCOPE = [
+  { name: 'pattern', label: 'Pattern', unit: NAME, isRequired: true, hint: '* is any run of characters.' },
+  { name: 'appliesTo', label: 'Applies to', choices: ['queues', 'topics'], usual: 'queues' },
+  { name: 'priority', label: 'Priority', unit: NUMBER, usual: '0', hint: 'Only the highest that fits applies.' },
+];
+
+/** @type {(signal?: AbortSignal) => Promise<Policy[]>} */
+const readAll = async (signal) => (await get(['policies'], {}, { signal })).policies;
+
+/**
+ * Lays edits over settings. An edit to `null` removes one.
+ * @param {Record<string, any>} settings
+ * @param {Record<string, any>} edits
+ */
+function merged(settings, edits) {
+  const result = { ...settings };
+  for (const [name, value] of Object.entries(edits)) {
+    if (value === null) delete result[name];
+    else result[name] = name === 'backoff' ? merged(settings.backoff ?? {}, value) : value;
+  }
+  return result;
+}
+
+/**
+ * @param {() => void} changed
+ * @param {Policy} [policy] Left out for a new one.
+ */
+function edit(changed, policy) {
+  const scope = fields(policy ? SCOPE : [NEW_NAME, ...SCOPE], policy);
+  const rest = sections(SETTINGS, policy?.settings ?? {});
+
+  async function act() {
+    const { name = policy?.name, ...edits } = scope.changes();
+    // A PUT replaces the whole policy, so the edits go on top of it as it is now.
+    const current = (await readAll()).find((it) => it.name === name);
+    if (current && !policy) throw new Error(`“${name}” exists already`);
+    if (!current && policy) throw new Error(`“${name}” has been deleted meanwhile`);
+    const settings = merged(current?.settings ?? {}, toPatch(rest.changes()));
+    await send('PUT', ['policies', String(name)], { ...current, name: undefined, ...edits, settings });
+    toast(`Saved policy “${name}”`);
+    changed();
+  }
+
+  const text = h(
+    'p',
+    {},
+    'It takes effect at once. A lower max age or capacity may drop messages from every queue that fits.',
+  );
+  const action = { verb: 'Save', act, fields: [...SCOPE, ...rest.fields] };
+  dialog(policy ? `Policy “${policy.name}”` : 'New policy', action, text, scope.element, ...rest.elements);
+}
+
+/**
+ * @param {() => void} changed
+ * @param {string} name
+ */
+function remove(changed, name) {
+  async function act() {
+    await send('DELETE', ['policies', name]);
+    toast(`Deleted policy “${name}”`);
+    changed();
+  }
+  const text = h('p', {}, 'What it applies to goes back to its own settings, or to the next policy that fits.');
+  dialog(`Delete policy “${name}”?`, { verb: 'Delete', act, isDestructive: true }, text);
+}
+
+/** @param {Policy} policy */
+function summary({ settings: { backoff, ...settings } }) {
+  const lines = Object.entries({ ...settings, ...backoff }).map(([name, value]) => {
+    const field = SETTINGS.flatMap((section) => section.fields).find((it) => it.name === name);
+    const text = value === null ? 'none' : field ? (field.unit ?? TEXT).show(value) : JSON.stringify(value);
+    return h('p', { class: 'name' }, h('span', { class: 'note' }, `${field?.label ?? name} `), text);
+  });
+  return h('div', {}, ...lines);
+}
+
+/** @param {AbortSignal} signal */
+export function policiesPage(signal) {
+  const changed = () => list.refresh();
+  const mayEdit = mayAll('admin');
+
+  /** @param {Policy} policy */
+  const actionsOn = ({ name }) =>
+    h(
+      'div',
+      { class: 'row decide' },
+      button('Edit…', async () => edit(changed, await get(['policies', name]))),
+      button('Delete…', () => remove(changed, name), { look: 'danger' }),
+    );
+
+  /** @type {ReturnType<typeof shortList>} */
+  const list = shortList({
+    label: 'Policies',
+    signal,
+    read: readAll,
+    keyOf: ({ name }) => name,
+    columns: [
+      {
+        title: 'Policy',
+        cell: ({ name, pattern }) =>
+          h('div', {}, h('strong', { class: 'name' }, name), h('p', {}, h('code', { class: 'name' }, pattern))),
+      },
+      { title: 'Applies to', look: 'minor', cell: ({ appliesTo }) => badge(appliesTo) },
+      { title: 'Sets', cell: summary },
+      { title: 'Priority', look: 'number minor', cell: ({ priority }) => String(priority) },
+      { title: '', look: 'number', cell: (policy) => mayEdit && actionsOn(policy) },
+    ],
+    empty: blank('policy', 'No policies yet', 'A policy also reaches the queues that clients declare later.'),
+  });
+  const actions = mayEdit && button('New policy', () => edit(changed), { icon: 'add', look: 'primary' });
+  return [
+    heading('Policies', {
+      below: 'Settings for every name that fits a pattern. They override a queue’s own.',
+      actions,
+    }),
+    list.element,
+  ];
+}

@@ -1,0 +1,109 @@
+//! Lays policies over topics' own settings, and checks a change of policies.
+//!
+//! The catalog stores only a topic's own settings. Those in effect are worked out whenever it is put
+//! into the directory, so one record changes any number of topics at once.
+
+use std::sync::Arc;
+
+use super::plan::check_groups_fit;
+use crate::broker::directory::Directory;
+use crate::model::config::{DEFAULT_GROUP, GroupConfig, Retention, TopicConfig};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits;
+use crate::model::policy::{MAX_POLICIES_PER_NAMESPACE, Policies, Policy, PolicyRecord};
+use crate::shard::yield_if_due;
+use crate::storage::{GroupRecord, TopicRecord};
+
+/// A topic's own settings, and the policy that lies over them.
+pub struct Overridden {
+    pub name: Arc<str>,
+    pub policy: Arc<Policy>,
+    topic: Arc<TopicConfig>,
+    queue_group: Option<Arc<GroupConfig>>,
+}
+
+impl Overridden {
+    /// Undoes [`lay_over`].
+    pub fn restore(&self, topic: &mut TopicRecord, groups: &mut [GroupRecord]) {
+        topic.config = self.topic.clone();
+        if let Some((group, config)) = queue_group(topic, groups).zip(self.queue_group.clone()) {
+            group.config = config;
+        }
+    }
+}
+
+fn queue_group<'a>(
+    topic: &TopicRecord,
+    groups: &'a mut [GroupRecord],
+) -> Option<&'a mut GroupRecord> {
+    let group = groups.iter_mut().find(|it| *it.name == *DEFAULT_GROUP);
+    group.filter(|_| topic.config.retention == Retention::Acked)
+}
+
+/// Changes a topic's own settings into those in effect. Returns what it has replaced.
+pub fn lay_over(
+    policies: &Policies,
+    topic: &mut TopicRecord,
+    groups: &mut [GroupRecord],
+) -> Option<Overridden> {
+    let group = queue_group(topic, groups);
+    let (name, policy) = policies.find(&topic.namespace, &topic.name, group.is_some())?;
+    let overridden = Overridden {
+        name: name.clone(),
+        policy: policy.clone(),
+        topic: topic.config.clone(),
+        queue_group: group.as_ref().map(|it| it.config.clone()),
+    };
+    policy.apply_to_topic(Arc::make_mut(&mut topic.config));
+    if let Some(group) = group {
+        policy.apply_to_queue(&topic.config, Arc::make_mut(&mut group.config));
+    }
+    Some(overridden)
+}
+
+/// Checks that the settings which would be in effect fit together.
+pub fn check_in_effect(
+    policies: &Policies,
+    topic: &TopicRecord,
+    groups: &[GroupRecord],
+) -> Result<()> {
+    if policies.after(&topic.namespace, "").next().is_none() {
+        return Ok(());
+    }
+    let mut topic = topic.clone();
+    let mut groups = groups.to_vec();
+    let Some(Overridden { name, .. }) = lay_over(policies, &mut topic, &mut groups) else {
+        return Ok(());
+    };
+    check_groups_fit(&topic.config, &groups).map_err(|error| {
+        let message = format!("policy {name:?} does not fit {:?}: {error}", topic.name);
+        Error::new(ErrorKind::Conflict, message)
+    })
+}
+
+/// The policies after `changes`. It checks them against every topic for which `is_checked` holds.
+pub async fn plan(
+    directory: &Directory,
+    changes: &[PolicyRecord],
+    is_checked: impl Fn(&TopicRecord) -> bool,
+) -> Result<Policies> {
+    let mut policies = directory.policies.clone();
+    for change in changes {
+        limits::check_name("policy", &change.name)?;
+        change.policy.iter().try_for_each(|it| it.check())?;
+        policies.apply(change.clone());
+    }
+    for namespace in policies.differences(&directory.policies) {
+        let count = policies.after(namespace, "").count() as u64;
+        let most = MAX_POLICIES_PER_NAMESPACE as u64;
+        limits::check_range("the number of policies in a namespace", count, 0, most)?;
+        for cell in directory.after(namespace, "") {
+            let (topic, groups) = cell.load().own_records();
+            if is_checked(&topic) {
+                check_in_effect(&policies, &topic, &groups)?;
+            }
+            yield_if_due().await;
+        }
+    }
+    Ok(policies)
+}

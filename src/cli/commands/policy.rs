@@ -1,0 +1,96 @@
+//! `tolva policy`: settings that apply by a pattern of names.
+
+use serde_json::json;
+
+use super::resource::Resource;
+use crate::Result;
+use crate::cli::config::flags::{QueueFlags, patch};
+use crate::cli::output::table::{self, Column};
+use crate::cli::remote::Remote;
+
+const COLUMNS: &[Column] = &[
+    ("NAME", "/name"),
+    ("PATTERN", "/pattern"),
+    ("APPLIES TO", "/appliesTo"),
+    ("PRIORITY", "/priority"),
+    ("SETTINGS", "/settings"),
+];
+
+/// Apply settings to every queue whose name fits a pattern, also to those that are created later.
+#[derive(clap::Args)]
+pub struct Policy {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a policy, or replace it. Its settings override those of a queue
+    #[command(alias = "create")]
+    Set {
+        name: String,
+        /// The names that it applies to; * is any run of characters, as in 'orders.*'
+        pattern: String,
+        /// Apply it to topics that are not queues
+        #[arg(long)]
+        topics: bool,
+        /// Of the policies that fit a name, only the one with the highest priority applies
+        #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+        priority: i32,
+        #[command(flatten)]
+        settings: Box<QueueFlags>,
+    },
+    /// List the policies
+    #[command(alias = "ls")]
+    List,
+    /// Show a policy
+    Show { name: String },
+    /// Delete a policy. The queues' own settings hold again
+    #[command(alias = "rm")]
+    Delete { name: String },
+}
+
+impl Policy {
+    pub fn run(self) -> Result<()> {
+        let remote = &self.remote;
+        let client = remote.connect()?;
+        let named = |name| Resource::policy(remote, &client, name);
+        match &self.action {
+            Action::Set {
+                name,
+                pattern,
+                topics,
+                priority,
+                settings,
+            } => {
+                let policy = json!({
+                    "pattern": pattern,
+                    "appliesTo": if *topics { "topics" } else { "queues" },
+                    "priority": priority,
+                    "settings": patch(settings),
+                });
+                remote.report(&named(name).call("PUT", "", &policy)?, || {
+                    format!("set policy {name:?}")
+                })
+            }
+            Action::List => {
+                let reply = client.call("GET", "/v1/policies", &json!(null))?;
+                remote.report(&reply, || match reply["policies"].as_array() {
+                    Some(policies) if !policies.is_empty() => table::table(COLUMNS, policies),
+                    _ => "there are no policies".to_owned(),
+                })
+            }
+            Action::Show { name } => {
+                let policy = named(name).get("")?;
+                remote.report(&policy, || table::fields(&policy))
+            }
+            Action::Delete { name } => {
+                let reply = named(name).call("DELETE", "", &json!(null))?;
+                remote.report(&reply, || format!("deleted policy {name:?}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Exporting and applying definitions.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::model::error::Result;
+use crate::model::rights::Right;
+use crate::server::admin::call::Call;
+use crate::server::admin::definitions::{self, Change, Definitions, Exported, Plan};
+use crate::server::memory::Pool;
+use crate::server::offload;
+
+const MAX_LISTED_CHANGES: usize = 10_000;
+/// A parsed file takes about this many times the memory of its text.
+const PARSED_MULTIPLE: usize = 3;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ExportRequest {
+    /// Covers every namespace that the caller may enter.
+    all_namespaces: bool,
+    /// Leaves out the settings that have their default.
+    omit_defaults: bool,
+}
+
+pub async fn export(call: &Call<'_>, request: ExportRequest) -> Result<Exported> {
+    let file =
+        definitions::export(call.broker, request.all_namespaces, request.omit_defaults).await?;
+    call.shown_bytes.set(file.bytes());
+    Ok(file)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("examples" = [{"definitions": {"queues": [{"name": "jobs"}]}, "dryRun": true}]))]
+pub struct ApplyRequest {
+    /// The file's JSON, or a string with its text.
+    definitions: Box<RawValue>,
+    /// Shows the changes, and makes none.
+    #[serde(default)]
+    dry_run: bool,
+    /// Also deletes what the file does not have, in this namespace and those that it names.
+    #[serde(default)]
+    delete: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Applied {
+    /// The first 10,000.
+    changes: Vec<Change>,
+    total: usize,
+}
+
+pub async fn apply(call: &Call<'_>, request: ApplyRequest) -> Result<Applied> {
+    call.broker.access().require_somewhere(Right::Admin)?;
+    let mut charge = call.supervisor.account.charge(Pool::Work);
+    charge
+        .grow(call.context, PARSED_MULTIPLE * call.body.len())
+        .await?;
+    let json = request.definitions;
+    let parse = move |_: &_| match serde_json::from_str::<String>(json.get()) {
+        Ok(text) => Definitions::parse(&text),
+        Err(_) => Definitions::parse(json.get()),
+    };
+    let file = offload::read(&call.body, parse).await?;
+    let Plan { mut changes, steps } = Plan::new(call.broker, &file, request.delete).await?;
+    if !request.dry_run {
+        steps.run().await?;
+    }
+    let total = changes.len();
+    changes.truncate(MAX_LISTED_CHANGES);
+    Ok(Applied { changes, total })
+}

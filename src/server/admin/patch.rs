@@ -1,0 +1,133 @@
+//! A change to some of the settings of a queue, topic, group or exchange.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::input;
+use crate::model::config::{AMQP_QUEUE_TYPE_LABEL, GroupConfig, QueueConfig, TopicConfig};
+use crate::model::error::{Error, Result};
+use crate::model::exchange::ExchangeConfig;
+use crate::server::{labels, spelling};
+
+/// The settings that are objects whose fields can be changed one by one.
+const MERGED: [&str; 2] = ["backoff", "labels"];
+
+#[derive(Clone)]
+pub struct Patch {
+    named: Map<String, Value>,
+    merges: bool,
+}
+
+impl Patch {
+    /// Fails if it names a setting that `Config` does not have.
+    pub fn of<Config: Default + Serialize>(named: Map<String, Value>) -> Result<Self> {
+        let known = fields_of(&Config::default());
+        if let Some(typed) = named.keys().find(|name| !known.contains_key(*name)) {
+            let known = Vec::from_iter(known.keys().map(String::as_str));
+            return Err(Error::invalid(spelling::unknown("field", typed, &known)));
+        }
+        Ok(Self {
+            named,
+            merges: false,
+        })
+    }
+
+    /// Has it change only the fields that it names of `backoff` and `labels`. There, `null` removes
+    /// one.
+    pub fn merging(self) -> Self {
+        Self {
+            merges: true,
+            ..self
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.named.keys()
+    }
+
+    /// Applies the part of the patch that `config` has fields for.
+    pub fn apply<T: Serialize + DeserializeOwned>(&self, config: &T) -> Result<T> {
+        let patched = |(name, current): (String, Value)| {
+            let value = match (current, self.named.get(&name).cloned()) {
+                (Value::Object(mut fields), Some(Value::Object(changes)))
+                    if self.merges && MERGED.contains(&name.as_str()) =>
+                {
+                    fields.extend(changes);
+                    fields.retain(|_, value| !value.is_null());
+                    fields.into()
+                }
+                (current, given) => given.unwrap_or(current),
+            };
+            (name, value)
+        };
+        input::deserialize_with_path(
+            fields_of(config)
+                .into_iter()
+                .map(patched)
+                .collect::<Value>(),
+        )
+    }
+
+    /// Applies the patch to the default group of `topic`.
+    ///
+    /// RabbitMQ also sends expired and dropped messages to a dead-letter exchange. So when an AMQP
+    /// queue gains such an exchange, it does the same unless the patch says otherwise.
+    pub fn apply_to_default_group(
+        &self,
+        current: &GroupConfig,
+        topic: &TopicConfig,
+    ) -> Result<GroupConfig> {
+        let mut config = self.apply(current)?;
+        let is_new_exchange =
+            current.dead_letter_exchange.is_none() && config.dead_letter_exchange.is_some();
+        if is_new_exchange && topic.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
+            config.dead_letter_expired |= !self.named.contains_key("deadLetterExpired");
+            config.dead_letter_dropped |=
+                !self.named.contains_key("deadLetterDropped") && !topic.counts_leased;
+        }
+        Ok(config)
+    }
+
+    /// This and the next two start from the defaults if there are no `current` settings.
+    pub fn edit_queue(&self, current: Option<QueueConfig>) -> Result<QueueConfig> {
+        let QueueConfig { topic, group } = current.unwrap_or_default();
+        let topic = self.edit_topic(Some(topic))?;
+        let group = self.apply_to_default_group(&group, &topic)?;
+        Ok(QueueConfig { topic, group })
+    }
+
+    pub fn edit_topic(&self, current: Option<TopicConfig>) -> Result<TopicConfig> {
+        let current = current.unwrap_or_else(|| self.new_topic());
+        let mut config = self.apply(&current)?;
+        labels::keep_reserved(&current.labels, &mut config.labels);
+        Ok(config)
+    }
+
+    pub fn edit_exchange(&self, current: Option<ExchangeConfig>) -> Result<ExchangeConfig> {
+        let current = current.unwrap_or_default();
+        let mut config = self.apply(&current)?;
+        labels::keep_reserved(&current.labels, &mut config.labels);
+        Ok(config)
+    }
+
+    /// The default settings for a new topic. A stream has different defaults.
+    fn new_topic(&self) -> TopicConfig {
+        let is_stream = self
+            .named
+            .get("retention")
+            .is_some_and(|retention| retention == "limits");
+        if is_stream {
+            TopicConfig::stream()
+        } else {
+            TopicConfig::default()
+        }
+    }
+}
+
+pub fn fields_of(config: &impl Serialize) -> Map<String, Value> {
+    match serde_json::to_value(config) {
+        Ok(Value::Object(fields)) => fields,
+        _ => Map::new(),
+    }
+}

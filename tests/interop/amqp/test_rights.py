@@ -1,0 +1,85 @@
+"""Each method is refused to a user who has every right but one that it needs."""
+
+import ssl
+
+import pika
+import pytest
+from pika.credentials import ExternalCredentials
+from pika.exceptions import ProbableAccessDeniedError
+from rig import ACCESS_REFUSED, declare, depth, publish, refusal
+
+RIGHTS = "publish", "consume", "admin", "monitor"
+METHODS = {
+    "publish": ("publish", lambda channel: publish(channel, "jobs", "b")),
+    "publish to an exchange": ("publish", lambda channel: publish(channel, "", "b", exchange="events")),
+    "get": ("consume", lambda channel: channel.basic_get("jobs")),
+    "consume": ("consume", lambda channel: channel.basic_consume("jobs", print)),
+    "declare": ("admin", lambda channel: declare(channel, "new")),
+    "purge": ("admin", lambda channel: channel.queue_purge("jobs")),
+    "delete": ("admin", lambda channel: channel.queue_delete("jobs")),
+    "bind": ("admin", lambda channel: channel.queue_bind("jobs", "events", "new")),
+    "unbind": ("admin", lambda channel: channel.queue_unbind("jobs", "events", "")),
+    "declare an exchange": ("admin", lambda channel: channel.exchange_declare("new")),
+    "bind an exchange": ("admin", lambda channel: channel.exchange_bind("events", "amq.fanout")),
+    "delete an exchange": ("admin", lambda channel: channel.exchange_delete("events")),
+}
+
+
+def login(broker, name, rights, *flags, pattern="*"):
+    return name, broker.add_user(name, *(word for right in rights for word in (f"--{right}", pattern)), *flags)
+
+
+def start_with_resources(broker):
+    owner = login(broker, "owner", RIGHTS)
+    broker.start()
+    channel = broker.channel(*owner)
+    declare(channel, "jobs")
+    channel.exchange_declare("events")
+    channel.queue_bind("jobs", "events", "")
+    publish(channel, "jobs", "a")
+    return channel
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_needs_its_right(unstarted_broker, method):
+    broker = unstarted_broker
+    needed, act = METHODS[method]
+    lacking = login(broker, "lacking", [right for right in RIGHTS if right != needed])
+    stranger = login(broker, "stranger", RIGHTS, pattern="other*")
+    entitled = login(broker, "entitled", [needed])
+    owner = start_with_resources(broker)
+    for user in lacking, stranger:
+        assert refusal(act, broker.channel(*user)) == ACCESS_REFUSED
+    assert depth(owner, "jobs") == 1
+    act(broker.channel(*entitled))
+
+
+def test_a_monitor_sees_the_depth_of_a_queue(unstarted_broker):
+    watcher = login(unstarted_broker, "watcher", ["monitor"])
+    start_with_resources(unstarted_broker)
+    assert depth(unstarted_broker.channel(*watcher), "jobs") == 1
+
+
+def test_rights_differ_by_virtual_host(unstarted_broker):
+    broker = unstarted_broker
+    team = login(broker, "team", ["consume"], "--namespace", "/")
+    with (broker.directory / "users.toml").open("a") as users:
+        users.write('\n[[user.grant]]\nadmin = "*"\nnamespaces = "staging"\n')
+    start_with_resources(broker)
+    declare(broker.channel(*team, vhost="staging"), "trial")
+    assert refusal(broker.channel(*team, vhost="staging").basic_get, "trial") == ACCESS_REFUSED
+    assert refusal(declare, broker.channel(*team), "trial") == ACCESS_REFUSED
+    assert broker.channel(*team).basic_get("jobs")[2] == b"a"
+    with pytest.raises(ProbableAccessDeniedError):
+        broker.connect(*team, vhost="private")
+
+
+def test_a_client_logs_in_with_its_certificate(unstarted_broker):
+    broker = unstarted_broker
+    broker.add_user_with_certificate("worker", "--admin", "jobs")
+    broker.start()
+    context = ssl.create_default_context(cafile=broker.directory / "cert.pem")
+    context.load_cert_chain(broker.directory / "client.pem", broker.directory / "client.key")
+    channel = broker.channel(ssl_options=pika.SSLOptions(context, "127.0.0.1"), credentials=ExternalCredentials())
+    declare(channel, "jobs")
+    assert refusal(declare, channel, "payroll") == ACCESS_REFUSED
