@@ -106,6 +106,50 @@ impl fmt::Display for MessageId {
     }
 }
 
+/// The widths of an id's parts in a UUID of version 8, which has 122 bits to choose.
+const UUID_PARTITION_BITS: u32 = 10;
+const UUID_OFFSET_BITS: u32 = 59;
+/// The bits that come after the variant, and between that and the version.
+const UUID_LOW_BITS: u32 = 62;
+const UUID_MIDDLE_BITS: u32 = 12;
+
+fn low_bits(value: u128, count: u32) -> u128 {
+    value & ((1 << count) - 1)
+}
+
+impl MessageId {
+    /// The same id as a UUID, which [`FromStr`] takes too. An id that is too large for one keeps its
+    /// usual form. Only an import, or a topic made after the year 2255, can have such an id.
+    #[cfg(any(feature = "server", test))]
+    pub(crate) fn to_uuid(self) -> String {
+        let place = u128::from(self.partition.topic.0) << UUID_PARTITION_BITS
+            | u128::from(self.partition.index);
+        let bits = place << UUID_OFFSET_BITS | u128::from(self.offset.0);
+        let high = bits >> (UUID_LOW_BITS + UUID_MIDDLE_BITS);
+        let middle = low_bits(bits >> UUID_LOW_BITS, UUID_MIDDLE_BITS);
+        let spread = high << 80 | middle << 64 | low_bits(bits, UUID_LOW_BITS);
+        let uuid = uuid::Builder::from_custom_bytes(spread.to_be_bytes()).into_uuid();
+        match Self::from_uuid(uuid) == Some(self) {
+            true => uuid.to_string(),
+            false => self.to_string(),
+        }
+    }
+
+    fn from_uuid(uuid: uuid::Uuid) -> Option<Self> {
+        let spread = uuid.as_u128();
+        let upper = spread >> 80 << UUID_MIDDLE_BITS | low_bits(spread >> 64, UUID_MIDDLE_BITS);
+        let bits = upper << UUID_LOW_BITS | low_bits(spread, UUID_LOW_BITS);
+        let place = bits >> UUID_OFFSET_BITS;
+        (uuid.get_version_num() == 8).then_some(Self {
+            partition: PartitionId {
+                topic: TopicId((place >> UUID_PARTITION_BITS) as u64),
+                index: low_bits(place, UUID_PARTITION_BITS) as u32,
+            },
+            offset: Offset(low_bits(bits, UUID_OFFSET_BITS) as u64),
+        })
+    }
+}
+
 impl fmt::Debug for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -129,7 +173,8 @@ impl FromStr for MessageId {
                 offset: Offset(offset.parse().ok()?),
             })
         };
-        parse().ok_or_else(|| {
+        let parse_uuid = || Self::from_uuid(text.parse().ok()?);
+        parse().or_else(parse_uuid).ok_or_else(|| {
             Error::invalid(format!(
                 "\"{text:.80}\" is not a message id; use one exactly as returned"
             ))
@@ -148,5 +193,30 @@ impl<'de> Deserialize<'de> for MessageId {
         String::deserialize(source)?
             .parse()
             .map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn id_is_read_back_from_its_uuid() {
+        for (text, is_uuid) in [
+            ("66411a9ffa853-0-0", true),
+            ("1fffffffffffff-1023-576460752303423487", true),
+            ("20000000000000-0-0", false),
+            ("1-1024-0", false),
+            ("1-0-576460752303423488", false),
+        ] {
+            let id: MessageId = text.parse().unwrap();
+            assert_eq!(id.to_uuid().parse::<MessageId>().unwrap(), id);
+            assert_eq!(id.to_uuid().len() == 36, is_uuid, "{text}");
+        }
+        assert!(
+            "0f8fad5b-d9cb-469f-a165-70867728950e"
+                .parse::<MessageId>()
+                .is_err()
+        );
     }
 }

@@ -258,13 +258,26 @@ impl Output {
 
     /// Closing on unread bytes resets the connection, and the client would never see why it was
     /// closed.
-    pub async fn close_gracefully(&self, mut stream: Stream) {
+    pub async fn close_gracefully(&self, stream: Stream) {
+        self.finish(stream, true).await
+    }
+
+    /// The same, but the client is left to close first.
+    pub async fn await_client_close(&self, stream: Stream) {
+        self.finish(stream, false).await
+    }
+
+    async fn finish(&self, mut stream: Stream, closes_first: bool) {
         let closing = async {
             for chunk in self.take_chunks() {
                 stream.write_all(&chunk).await?;
             }
-            stream.close().await?;
-            futures_util::io::copy(stream, &mut futures_util::io::sink()).await
+            match closes_first {
+                true => stream.close().await?,
+                false => stream.flush().await?,
+            }
+            futures_util::io::copy(&mut stream, &mut futures_util::io::sink()).await?;
+            stream.close().await
         };
         let context = &self.supervisor.context;
         context.timeout(CLOSE_TIMEOUT, Box::pin(closing)).await;

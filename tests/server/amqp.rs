@@ -194,3 +194,15 @@ fn commit_fails_rather_than_wait_for_room() {
     );
     assert_eq!(close[..6], [0, 20, 0, 40, 1, 150]);
 }
+
+#[test]
+fn socket_stays_open_after_close_ok_for_the_client_to_shut() {
+    let mut server = start();
+    let mut client = Raw::open(&mut server);
+    let asked = std::time::Instant::now();
+    let close = [&CONNECTION_CLOSE[..], &[0, 200, 0, 0, 0, 0, 0]].concat();
+    assert_eq!(client.ask(&frame(1, 0, &close)), [0, 10, 0, 51]);
+    // This client never shuts it, so the server does in the end.
+    assert_eq!(client.0.read(&mut [0]).unwrap(), 0);
+    assert!(asked.elapsed() > std::time::Duration::from_millis(500));
+}

@@ -113,7 +113,11 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
     connection.close(disconnect).await;
     session.context.flush_outboxes();
     match end {
-        End::Closed => session.send(0, id::CLOSE_OK, |_| ()),
+        End::Closed => {
+            session.send(0, id::CLOSE_OK, |_| ());
+            // Some clients report an error if the socket ends before they have handled that.
+            return session.output.await_client_close(stream).await;
+        }
         End::Fault(fault) => {
             tracing::debug!(cause = fault.cause, "an AMQP connection ended early");
             session.output.push(|out| put_connection_close(&fault, out));

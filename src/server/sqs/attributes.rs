@@ -149,7 +149,31 @@ pub fn changes(
         let change = change(call, queue, name, value)?;
         protection.check(&change).map(|()| change)
     };
-    attributes.iter().map(checked).collect()
+    let mut changes = attributes
+        .iter()
+        .map(checked)
+        .collect::<SqsResult<Vec<_>>>()?;
+    changes.extend(end_other_encryption(attributes)?);
+    Ok(changes)
+}
+
+/// A queue has one kind of encryption, so choosing either turns the other off.
+fn end_other_encryption(attributes: &QueueAttributes) -> SqsResult<Option<AttributeChange>> {
+    let has_key = attributes
+        .get("KmsMasterKeyId")
+        .is_some_and(|it| !it.is_empty());
+    let is_managed =
+        (attributes.get("SqsManagedSseEnabled")).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    let change = |name: &str, value: &str| Some(AttributeChange::Label(name.into(), value.into()));
+    match (has_key, is_managed) {
+        (true, true) => Err(SqsError::new(
+            ErrorCode::InvalidAttributeName,
+            "A queue has one kind of server-side encryption. Give KmsMasterKeyId or SqsManagedSseEnabled, and not both.",
+        )),
+        (true, false) => Ok(change("SqsManagedSseEnabled", "false")),
+        (false, true) => Ok(change("KmsMasterKeyId", "")),
+        (false, false) => Ok(None),
+    }
 }
 
 /// A queue's settings as SQS may report them.

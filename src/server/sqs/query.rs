@@ -29,24 +29,30 @@ enum Collection {
     Map(&'static str),
 }
 
-/// A flattened member's name and shape in JSON.
+/// A flattened member's name and shape in JSON. An empty one is sent under that name.
 fn json_member(name: &str) -> Option<(&'static str, Collection)> {
     Some(match name {
         "Attribute" | "Attributes" => ("Attributes", Collection::Map("Name")),
-        "MessageAttribute" => ("MessageAttributes", Collection::Map("Name")),
-        "MessageSystemAttribute" => ("MessageSystemAttributes", Collection::Map("Name")),
+        "MessageAttribute" | "MessageAttributes" => ("MessageAttributes", Collection::Map("Name")),
+        "MessageSystemAttribute" | "MessageSystemAttributes" => {
+            ("MessageSystemAttributes", Collection::Map("Name"))
+        }
         "Tag" | "Tags" => ("Tags", Collection::Map("Key")),
         "AttributeName" | "AttributeNames" => ("AttributeNames", Collection::List),
-        "MessageAttributeName" => ("MessageAttributeNames", Collection::List),
+        "MessageAttributeName" | "MessageAttributeNames" => {
+            ("MessageAttributeNames", Collection::List)
+        }
         "MessageSystemAttributeName" | "MessageSystemAttributeNames" => {
             ("MessageSystemAttributeNames", Collection::List)
         }
-        "TagKey" => ("TagKeys", Collection::List),
-        "AWSAccountId" => ("AWSAccountIds", Collection::List),
-        "ActionName" => ("Actions", Collection::List),
-        "StringListValue" => ("StringListValues", Collection::List),
-        "BinaryListValue" => ("BinaryListValues", Collection::List),
-        name if name.ends_with("BatchRequestEntry") => ("Entries", Collection::List),
+        "TagKey" | "TagKeys" => ("TagKeys", Collection::List),
+        "AWSAccountId" | "AWSAccountIds" => ("AWSAccountIds", Collection::List),
+        "ActionName" | "Actions" => ("Actions", Collection::List),
+        "StringListValue" | "StringListValues" => ("StringListValues", Collection::List),
+        "BinaryListValue" | "BinaryListValues" => ("BinaryListValues", Collection::List),
+        name if name == "Entries" || name.ends_with("BatchRequestEntry") => {
+            ("Entries", Collection::List)
+        }
         _ => return None,
     })
 }
@@ -221,6 +227,10 @@ mod tests {
             (
                 "SendMessageBatchRequestEntry=&MaxResults=x",
                 json!({"Entries": [], "MaxResults": "x"}),
+            ),
+            (
+                "Entries=&MessageAttributeNames=&TagKeys=&Actions=",
+                json!({"Entries": [], "MessageAttributeNames": [], "TagKeys": [], "Actions": []}),
             ),
             (
                 &batch,

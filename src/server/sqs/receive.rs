@@ -15,7 +15,6 @@ use super::send::sequence_number;
 use super::settle::ReceiptHandle;
 use super::state::{AttemptId, find_attempt, record_attempt};
 use crate::broker::{Consumer, Delivery, Queue};
-use crate::model::ids::MessageId;
 use crate::model::page::Cursor;
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stored::StoredMessage;
@@ -72,7 +71,7 @@ impl Serialize for Messages {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct ReceivedMessage<'a> {
-    message_id: MessageId,
+    message_id: String,
     receipt_handle: ReceiptHandle,
     #[serde(rename = "MD5OfBody")]
     body_md5: Checksum,
@@ -264,7 +263,7 @@ impl ReceiveRequest {
         // it.
         own.0.extend(marker);
         ReceivedMessage {
-            message_id: message.id(),
+            message_id: message.id().to_uuid(),
             receipt_handle: lease.handle,
             body_md5: content::md5(body.as_bytes()),
             body,
@@ -346,7 +345,7 @@ impl ReceiveRequest {
 /// have the same deduplication id.
 fn deduplication_id(message: &StoredMessage) -> Option<String> {
     if message.dead_letter().is_some() {
-        return Some(message.id().to_string());
+        return Some(message.id().to_uuid());
     }
     let id = message.dedupe_key()?.split(|byte| *byte == b' ').next()?;
     Some(String::from_utf8_lossy(id).into_owned())

@@ -15,12 +15,15 @@ use super::input::{BorrowedStr, check_token};
 use super::queues::PURGED_AT;
 use crate::broker::{Producer, Queue};
 use crate::model::config::TopicConfig;
-use crate::model::ids::MessageId;
 use crate::model::message::Message;
 use crate::model::rights::Right;
 use crate::server::users::digest_of;
 use crate::shard::{ShardRef, yield_if_due};
 
+static TRACE_ID: hyper::header::HeaderName =
+    hyper::header::HeaderName::from_static("x-amzn-trace-id");
+/// A longer one is left out, since a proxy's header must not make a send fail.
+const MAX_TRACE_ID_BYTES: usize = 1024;
 /// How long a send waits for room in a queue that blocks.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -42,7 +45,7 @@ pub struct SendEntry<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct SendResult {
-    message_id: Option<MessageId>,
+    message_id: Option<String>,
     #[serde(rename = "MD5OfMessageBody")]
     body_md5: Checksum,
     #[serde(
@@ -64,6 +67,8 @@ struct SendTarget {
     producer: Producer,
     config: ShardRef<TopicConfig>,
     is_fifo: bool,
+    /// The request's `X-Amzn-Trace-Id`, for each message that has no `AWSTraceHeader` of its own.
+    trace_id: Option<String>,
 }
 
 /// A message that has been validated.
@@ -81,7 +86,7 @@ pub fn sequence_number(offset: u64) -> String {
 }
 
 pub async fn one(call: &SqsCall<'_>, entry: SendEntry<'_>) -> SqsResult<SendResult> {
-    let target = SendTarget::of(&call.queue(&entry.queue_url)?)?;
+    let target = SendTarget::of(call, &call.queue(&entry.queue_url)?)?;
     target.check_ids(&entry)?;
     target
         .store(call, vec![target.prepare(entry)])
@@ -93,11 +98,12 @@ pub async fn batch<'a>(
     call: &SqsCall<'_>,
     batch: BatchRequest<'a, SendEntry<'a>>,
 ) -> SqsResult<BatchResults<'a, SendResult>> {
-    let target = SendTarget::of(&call.queue(&batch.queue_url)?)?;
+    let target = SendTarget::of(call, &call.queue(&batch.queue_url)?)?;
     let (ids, entries) = batch.split("SendMessageBatch", |entry| entry.id.take())?;
-    entries
-        .iter()
-        .try_for_each(|entry| target.check_ids(entry))?;
+    let check_ids = |entry| target.check_ids(entry);
+    // AWS gives the same words as for a single send, under another code.
+    let as_invalid = |error: SqsError| SqsError::invalid(error.message);
+    entries.iter().try_for_each(check_ids).map_err(as_invalid)?;
     let mut ready = Vec::with_capacity(entries.len());
     let mut bytes = 0;
     for entry in entries {
@@ -119,12 +125,20 @@ pub async fn batch<'a>(
 }
 
 impl SendTarget {
-    fn of(queue: &Queue) -> SqsResult<Self> {
+    fn of(call: &SqsCall<'_>, queue: &Queue) -> SqsResult<Self> {
         queue.topic().require(Right::Publish)?;
+        let trace_id = call
+            .head
+            .headers
+            .get(&TRACE_ID)
+            .and_then(|it| it.to_str().ok());
         Ok(Self {
             producer: queue.producer(),
             config: queue.topic().shared_config(),
             is_fifo: is_fifo(queue.name()),
+            trace_id: trace_id
+                .filter(|it| (1..=MAX_TRACE_ID_BYTES).contains(&it.len()))
+                .map(str::to_owned),
         })
     }
 
@@ -178,6 +192,9 @@ impl SendTarget {
         )?;
         if let Some(delay) = self.delay(entry.delay_seconds)? {
             message = message.delay(delay);
+        }
+        if let Some(trace_id) = self.trace_id.as_deref().filter(|_| system.0.is_empty()) {
+            message = message.header(TRACE_HEADER, trace_id);
         }
         for (name, attribute) in own.0.into_iter().chain(
             system
@@ -285,7 +302,7 @@ impl SendTarget {
         {
             match (async { confirm?.await }.await, &mut *outcome) {
                 (Ok(published), Ok(sent)) => {
-                    sent.message_id = Some(published.id);
+                    sent.message_id = Some(published.id.to_uuid());
                     sent.sequence_number = self.is_fifo.then(|| sequence_number(published.offset));
                 }
                 (Err(error), _) => *outcome = Err(error.into()),

@@ -120,3 +120,16 @@ def test_a_publisher_is_blocked_while_its_queue_is_full(broker, channel):
 
     assert bodies(Consumer(channel, "narrow", auto_ack=True).take(5)) == list("abcde")
     listen_until(publisher, lambda: notices[-1] == "unblocked")
+
+
+def test_the_server_gives_the_rabbitmq_version_that_it_is_compatible_with(broker):
+    with amqp.Connection(broker.addresses["amqp"]) as connection:
+        properties = connection.server_properties
+    assert properties["product"] == "Tolva"
+    assert tuple(map(int, properties["version"].split("."))) >= (3, 10, 0)
+
+
+def test_a_connection_goes_on_after_updating_its_secret(channel):
+    channel.connection.update_secret("renewed", "the token is about to expire")
+    declare(channel, "jobs")
+    assert depth(channel, "jobs") == 0

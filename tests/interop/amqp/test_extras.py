@@ -66,5 +66,31 @@ def test_a_requeued_message_backs_off(channel, backoff, waits_ms):
         assert (time.monotonic() - rejected_at) * 1000 > wait_ms - 10
 
 
-def test_an_unknown_argument_is_refused(channel):
-    assert refusal(declare, channel, "work", mesage_ttl=1) == PRECONDITION_FAILED
+def test_an_unknown_argument_is_kept_and_need_not_be_repeated(broker, channel):
+    declare(channel, "work", owner="billing")
+    declare(channel, "work", owner="shipping")
+    declare(channel, "work")
+    assert broker.http("GET", "queues/work")["labels"]["amqp:unused:x-owner"] == "billing"
+    channel.exchange_declare("events", arguments={"x-owner": "billing"})
+    channel.basic_consume("work", print, arguments={"x-owner": "billing"})
+
+
+def test_an_argument_that_only_rabbitmq_acts_on_is_refused(channel):
+    assert refusal(declare, channel, "work", consumer_timeout=1000) == PRECONDITION_FAILED
+
+
+@pytest.mark.parametrize(
+    ("settings", "same", "other"),
+    [
+        ({"deadLetterExchange": {"name": "dlx"}}, {"dead_letter_exchange": "dlx"}, {"dead_letter_exchange": "other"}),
+        ({"maxAgeMs": 5000}, {"message_ttl": 5000}, {"message_ttl": 6000}),
+        ({"maxMessages": 5}, {"max_length": 5}, {"max_length": 6}),
+        ({"maxBytes": 5000}, {"max_length_bytes": 5000}, {"max_length_bytes": 6000}),
+        ({"maxPriority": 5}, {"max_priority": 5}, {"max_priority": 6}),
+        ({"maxAttempts": 4}, {"delivery_limit": 3}, {"delivery_limit": 4}),
+    ],
+)
+def test_a_queue_made_another_way_fits_the_arguments_for_its_settings(broker, channel, settings, same, other):
+    broker.http("PUT", "queues/work", **settings)
+    declare(channel, "work", **same)
+    assert refusal(declare, channel, "work", **other) == PRECONDITION_FAILED

@@ -1,6 +1,7 @@
 """boto3, which speaks the JSON protocol."""
 
 import hashlib
+import uuid
 
 import pytest
 from rig import arn, depth, redrive_policy, refusal
@@ -87,3 +88,17 @@ def test_the_paginator_lists_every_queue(sqs):
     urls = [sqs.create_queue(QueueName=name)["QueueUrl"] for name in "abc"]
     pages = sqs.get_paginator("list_queues").paginate(PaginationConfig={"PageSize": 2})
     assert [page["QueueUrls"] for page in pages] == [urls[:2], urls[2:]]
+
+
+def test_a_message_has_a_uuid_and_the_trace_id_of_its_request(sqs):
+    def add_trace_id(request, **_):
+        request.headers["X-Amzn-Trace-Id"] = "Root=1-request"
+
+    sqs.meta.events.register("before-sign.sqs.SendMessage", add_trace_id)
+    url = sqs.create_queue(QueueName="traced")["QueueUrl"]
+    own = {"AWSTraceHeader": {"DataType": "String", "StringValue": "Root=1-own"}}
+    for fields, expected in ({}, "Root=1-request"), ({"MessageSystemAttributes": own}, "Root=1-own"):
+        sent = sqs.send_message(QueueUrl=url, MessageBody="x", **fields)
+        (message,) = receive(sqs, url)
+        assert message["MessageId"] == sent["MessageId"] == str(uuid.UUID(sent["MessageId"]))
+        assert message["Attributes"]["AWSTraceHeader"] == expected

@@ -75,7 +75,8 @@ def test_an_encrypted_disk_allows_encryption_but_not_deny(unstarted_broker):
 
 
 def test_claims_stored_with_no_users_are_hidden_and_logged_once_there_are_users(broker):
-    claims = {"SqsManagedSseEnabled": "true", "KmsMasterKeyId": "alias/key", "Policy": policy([ALLOW, DENY])}
+    claims = {"KmsMasterKeyId": "alias/key", "Policy": policy([ALLOW, DENY])}
+    broker.client().create_queue(QueueName="managed", Attributes={"SqsManagedSseEnabled": "true"})
     broker.client().create_queue(QueueName="jobs", Attributes=claims)
     broker.client().create_queue(QueueName="closed", Attributes=DENIALS[1])
     assert attributes_of(broker.client(), "jobs").items() >= claims.items()
@@ -84,12 +85,12 @@ def test_claims_stored_with_no_users_are_hidden_and_logged_once_there_are_users(
     broker.crash_and_restart()
     sqs = broker.client("owner", secret)
     shown = attributes_of(sqs, "jobs")
-    assert (shown["SqsManagedSseEnabled"], shown.get("KmsMasterKeyId")) == ("false", None)
+    assert (attributes_of(sqs, "managed")["SqsManagedSseEnabled"], shown.get("KmsMasterKeyId")) == ("false", None)
     assert json.loads(shown["Policy"])["Statement"] == [ALLOW]
     assert "Policy" not in attributes_of(sqs, "closed")
     assert sqs.create_queue(QueueName="jobs", Attributes={"SqsManagedSseEnabled": "false"})["QueueUrl"]
     warnings = [line for line in (broker.directory / "server.log").read_text().splitlines() if "no effect" in line]
-    assert [sum(name in line for line in warnings) for name in ('"jobs"', '"closed"')] == [3, 1]
+    assert [sum(name in line for line in warnings) for name in ('"jobs"', '"managed"', '"closed"')] == [2, 1, 1]
 
     del broker.flags["users"]
     broker.crash_and_restart()

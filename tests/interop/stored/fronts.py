@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -12,6 +13,15 @@ from comparing import abridged
 from server import PATIENCE_SECS
 
 PROTOCOLS = "amqp", "kafka", "sqs"
+
+UUID = re.compile(r"(\w{8})-(\w{4})-8(\w{3})-(\w{4})-(\w{12})")
+
+
+def plain_id(uuid):
+    """Fixtures have a message's id in its usual form, and not as the UUID that SQS gives."""
+    upper, lower = int("".join(uuid.groups()[:3]), 16), int("".join(uuid.groups()[3:]), 16)
+    place, offset = divmod(upper << 62 | lower % (1 << 62), 1 << 59)
+    return f"{place >> 10:x}-{place % 1024}-{offset}"
 
 
 def tolva(directory, *arguments):
@@ -41,7 +51,8 @@ class Fronts:
 
     def sqs(self, action, fields):
         headers = {"Content-Type": "application/x-amz-json-1.0", "X-Amz-Target": f"AmazonSQS.{action}"}
-        return fetch(Request(f"http://{self.addresses['sqs']}/", json.dumps(fields).encode(), headers))
+        reply = fetch(Request(f"http://{self.addresses['sqs']}/", json.dumps(fields).encode(), headers))
+        return json.loads(UUID.sub(plain_id, json.dumps(reply)))
 
     def kafka(self, call, *arguments):
         return getattr(kafka_wire, call)(self.addresses["kafka"], *arguments)

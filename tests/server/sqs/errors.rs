@@ -302,3 +302,30 @@ fn query_protocol_answers_in_xml() {
     );
     assert_mentions(&get("/"), &["<Code>MissingAction</Code>"]);
 }
+
+#[test]
+fn fifo_batch_entry_with_no_group_is_an_invalid_value() {
+    let sqs = Sqs::start();
+    sqs.create("q.fifo", json!({"FifoQueue": "true"}));
+    let entries = json!([{"Id": "a", "MessageBody": "x", "MessageDeduplicationId": "d"}]);
+    let refusal = sqs.on("q.fifo", "SendMessageBatch", json!({"Entries": entries}));
+    assert_eq!(code(&refusal), "InvalidParameterValue");
+}
+
+#[test]
+fn queue_has_one_kind_of_encryption() {
+    let sqs = Sqs::start();
+    sqs.create("q", json!({"KmsMasterKeyId": "k"}));
+    let set = |attributes| sqs.on("q", "SetQueueAttributes", json!({"Attributes": attributes}));
+    let names = json!({"AttributeNames": ["KmsMasterKeyId", "SqsManagedSseEnabled"]});
+    let shown = || sqs.on("q", "GetQueueAttributes", names.clone()).ok()["Attributes"].take();
+    let both = set(json!({"KmsMasterKeyId": "k", "SqsManagedSseEnabled": "true"}));
+    assert_eq!(code(&both), "InvalidAttributeName");
+    set(json!({"SqsManagedSseEnabled": "true"})).ok();
+    assert_eq!(shown(), json!({"SqsManagedSseEnabled": "true"}));
+    set(json!({"KmsMasterKeyId": "k"})).ok();
+    assert_eq!(
+        shown(),
+        json!({"KmsMasterKeyId": "k", "SqsManagedSseEnabled": "false"})
+    );
+}

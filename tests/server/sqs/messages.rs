@@ -28,15 +28,15 @@ fn attributes_come_back_as_they_were_sent_and_are_headers_elsewhere() {
     let sent = sqs.on("q", "SendMessage", input).ok();
     assert_eq!(sent["MD5OfMessageBody"], "900150983cd24fb0d6963f7d28e17f72");
 
-    let native = &sqs.server.get("/v1/queues/q/messages").ok()["messages"][0];
+    let id = sent["MessageId"].as_str().unwrap();
+    let native = sqs.server.get(&format!("/v1/queues/q/messages/{id}")).ok();
     assert_eq!(
         json!([
-            native["id"],
             native["tenant"],
             native["headers"]["count"],
             native["headers"]["text"]
         ]),
-        json!([sent["MessageId"], "acme", -7, "é"])
+        json!(["acme", -7, "é"])
     );
     let received = sqs.receive("q").remove(0);
     assert_eq!(

@@ -18,6 +18,8 @@ use crate::server::amqp::wire::method::{Method, id};
 use crate::server::connection_policy::{Caller, ConnectionPermit, plain_credentials};
 use crate::server::supervisor::Supervisor;
 
+/// Clients choose features by `version`, so it is that of the RabbitMQ which Tolva is compared with.
+const RABBITMQ_VERSION: &str = "4.2.5";
 const MAX_CHANNELS: u16 = 2047;
 const HEARTBEAT_SECS: u16 = 60;
 const CAPABILITIES: [&str; 8] = [
@@ -225,7 +227,8 @@ fn put_start(has_certificate: bool, out: &mut Vec<u8>) {
         .into();
     let properties = [
         ("product", "Tolva".into()),
-        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("version", RABBITMQ_VERSION.into()),
+        ("tolva_version", env!("CARGO_PKG_VERSION").into()),
         ("capabilities", HeaderValue::Table(capabilities)),
     ];
     out.extend([0, 9]);

@@ -107,6 +107,11 @@ impl Connection {
         if (number, method) == (0, id::CLOSE) {
             return Err(End::Closed);
         }
+        // It renews a token that would expire. A secret here never does, so there is nothing to change.
+        if (number, method) == (0, id::UPDATE_SECRET) {
+            self.session.send(0, id::UPDATE_SECRET_OK, |_| ());
+            return Ok(());
+        }
         let outcome = match self.start(frame) {
             Ok(None) => return Ok(()),
             Ok(Some(work)) => {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::broker::Topic;
 use crate::model::config::{
-    Backoff, DeadLetterExchange, DeadLetterTarget, Durability, Overflow, QueueConfig, TopicConfig,
+    Backoff, DeadLetterExchange, DeadLetterTarget, Durability, GroupConfig, Overflow, QueueConfig,
+    TopicConfig,
 };
 use crate::model::header::{Header, HeaderValue};
 use crate::server::amqp::content::{MAX_TTL_MS, ttl};
@@ -25,21 +26,31 @@ const OWNER: &str = "amqp:exclusive";
 const AUTO_DELETE: &str = "amqp:auto-delete";
 const TYPE: &str = crate::model::config::AMQP_QUEUE_TYPE_LABEL;
 
-/// They place or tune a queue in RabbitMQ, and change nothing that a client sees.
-const IGNORED_ARGUMENTS: [&str; 13] = [
-    "x-dead-letter-strategy",
-    "x-ha-policy",
-    "x-initial-cluster-size",
-    "x-max-in-memory-bytes",
-    "x-max-in-memory-length",
-    "x-queue-leader-locator",
-    "x-queue-master-locator",
-    "x-queue-mode",
-    "x-queue-version",
-    "x-quorum-initial-group-size",
-    "x-quorum-target-group-size",
-    "x-stream-filter-size-bytes",
-    "x-stream-max-segment-size-bytes",
+/// The prefix of the arguments that are kept, and have no effect. A later declare need not repeat them.
+const UNUSED: &str = "amqp:unused:";
+
+/// Those that a queue or a stream acts on, besides `x-queue-type`.
+const QUEUE_ARGUMENTS: [&str; 13] = [
+    "x-backoff",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-dedupe-window",
+    "x-delivery-limit",
+    "x-expires",
+    "x-max-age",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-message-ttl",
+    "x-overflow",
+    "x-single-active-consumer",
+];
+
+/// In RabbitMQ they change what a client sees, so ignoring one would mislead it.
+const UNSUPPORTED_ARGUMENTS: [&str; 3] = [
+    "x-consumer-timeout",
+    "x-stream-filter",
+    "x-stream-match-unfiltered",
 ];
 
 /// What a queue was declared as. One that was made another way has none of it.
@@ -78,10 +89,23 @@ impl QueueAttributes {
         self.label(EXPIRES)?.parse().ok()
     }
 
-    /// A queue that was made another way fits any declare that asks for no more than a queue, or a
-    /// stream.
-    pub fn check_fit(&self, name: &str, wanted: &Labels, is_stream: bool) -> Outcome<()> {
+    /// A queue fits an argument that it was not declared with if it has that setting all the same,
+    /// however it got it. `group` is `None` for a stream.
+    pub fn check_fit(
+        &self,
+        name: &str,
+        asked: &QueueConfig,
+        group: Option<&GroupConfig>,
+    ) -> Outcome<()> {
+        let wanted = &asked.topic.labels;
+        let is_stream = group.is_none();
         let mut current = self.0.labels.clone();
+        for (label, value) in wanted {
+            let argument = label.strip_prefix(PREFIX).unwrap_or_default();
+            if !current.contains_key(label) && has_setting(argument, asked, &self.0, group) {
+                current.insert(label.clone(), value.clone());
+            }
+        }
         if self.label(TYPE).is_none() {
             let kind = wanted
                 .get(TYPE)
@@ -101,13 +125,40 @@ impl QueueAttributes {
     }
 }
 
+/// Whether what `argument` has set in `asked` is in effect already.
+fn has_setting(
+    argument: &str,
+    asked: &QueueConfig,
+    topic: &TopicConfig,
+    group: Option<&GroupConfig>,
+) -> bool {
+    let wanted = &asked.group;
+    match (argument, group) {
+        ("x-message-ttl" | "x-max-age", _) => asked.topic.max_age_ms == topic.max_age_ms,
+        ("x-max-length", _) => asked.topic.max_messages == topic.max_messages,
+        ("x-max-length-bytes", _) => asked.topic.max_bytes == topic.max_bytes,
+        ("x-overflow", _) => asked.topic.overflow == topic.overflow,
+        ("x-dedupe-window", _) => asked.topic.dedupe_window_ms == topic.dedupe_window_ms,
+        ("x-dead-letter-exchange" | "x-dead-letter-routing-key", Some(group)) => {
+            wanted.dead_letter_exchange == group.dead_letter_exchange
+        }
+        ("x-max-priority", Some(group)) => wanted.max_priority == group.max_priority,
+        ("x-delivery-limit", Some(group)) => wanted.max_attempts == group.max_attempts,
+        ("x-backoff", Some(group)) => wanted.backoff == group.backoff,
+        _ => false,
+    }
+}
+
 pub fn check_labels_fit(
     what: std::fmt::Arguments<'_>,
     wanted: &Labels,
     current: &Labels,
 ) -> Outcome<()> {
-    let differs =
-        |name: &&String| name.starts_with(PREFIX) && wanted.get(*name) != current.get(*name);
+    let differs = |name: &&String| {
+        name.starts_with(PREFIX)
+            && !name.starts_with(UNUSED)
+            && wanted.get(*name) != current.get(*name)
+    };
     let Some(name) = wanted.keys().chain(current.keys()).find(differs) else {
         return Ok(());
     };
@@ -134,10 +185,10 @@ impl Argument<'_> {
         refused(format!("invalid arg '{}': it must be {rule}", self.0.0))
     }
 
-    /// RabbitMQ gives no meaning to a name that does not start with `x-`.
+    /// Passes an argument that Tolva does not act on, unless RabbitMQ would.
     pub fn ignore(&self) -> Outcome<()> {
         let (name, _) = self.0;
-        if name.starts_with("x-") {
+        if UNSUPPORTED_ARGUMENTS.contains(&name.as_str()) {
             refused(format!("the argument '{name}' is not supported"))
         } else {
             Ok(())
@@ -242,20 +293,22 @@ pub fn queue_config(
             .filter_map(|(name, value)| Some((name.to_owned(), value?))),
     );
     for header @ (name, value) in &declared.arguments {
-        if name.starts_with("x-")
-            && name != "x-queue-type"
-            && !IGNORED_ARGUMENTS.contains(&name.as_str())
-        {
-            config = if kind == "stream" {
-                set_on_stream(config, Argument(header))
-            } else {
-                set(config, Argument(header))
-            }?;
-            let spelled = value
-                .as_str()
-                .map_or_else(|| crate::server::header_json::to_json(value), str::to_owned);
-            labels.insert(format!("{PREFIX}{name}"), spelled);
-        }
+        let prefix = if QUEUE_ARGUMENTS.contains(&name.as_str()) {
+            config = match kind {
+                "stream" => set_on_stream(config, Argument(header))?,
+                _ => set(config, Argument(header))?,
+            };
+            PREFIX
+        } else if name.starts_with("x-") && name != "x-queue-type" {
+            Argument(header).ignore()?;
+            UNUSED
+        } else {
+            continue;
+        };
+        let spelled = value
+            .as_str()
+            .map_or_else(|| crate::server::header_json::to_json(value), str::to_owned);
+        labels.insert(format!("{prefix}{name}"), spelled);
     }
     let has = |name: &str| labels.contains_key(&format!("{PREFIX}{name}"));
     if has("x-dead-letter-routing-key") && !has("x-dead-letter-exchange") {
@@ -331,6 +384,10 @@ fn set(mut config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> 
         "x-overflow" => return argument.wrong("drop-head, reject-publish or reject-publish-dlx"),
         "x-single-active-consumer" if matches!(argument.0.1, HeaderValue::Bool(_)) => config,
         "x-single-active-consumer" => return argument.wrong("true or false"),
-        _ => argument.ignore().map(|()| config)?,
+        name => {
+            return refused(format!(
+                "invalid arg '{name}' for a queue that is not a stream"
+            ));
+        }
     })
 }

@@ -110,11 +110,8 @@ impl Session {
                     return Err(locked(&name));
                 }
                 if !declared.is_passive {
-                    traits.check_fit(
-                        &name,
-                        &config()?.topic.labels,
-                        Queue::of(topic.clone()).is_err(),
-                    )?;
+                    let group = Queue::of(topic.clone()).ok().map(|it| it.config().group);
+                    traits.check_fit(&name, &config()?, group.as_ref())?;
                 }
                 if let Some(messages) = unless_missing(count_messages(&topic).await)? {
                     return Ok(QueueCounts {
