@@ -161,21 +161,11 @@ impl Policy {
         names.iter().any(|it| self.spec.settings.contains_key(*it))
     }
 
-    /// As in RabbitMQ, an AMQP queue that gains a dead-letter exchange also sends it what expires or
-    /// is dropped, unless the policy says otherwise.
     pub fn apply_to_queue(&self, topic: &TopicConfig, config: &mut GroupConfig) {
         let had_exchange = config.dead_letter_exchange.is_some();
         self.apply_to_group(config);
-        let gains_exchange = !had_exchange && config.dead_letter_exchange.is_some();
-        if gains_exchange
-            && topic
-                .labels
-                .contains_key(super::config::AMQP_QUEUE_TYPE_LABEL)
-        {
-            let named = &self.spec.settings;
-            config.dead_letter_expired |= !named.contains_key("deadLetterExpired");
-            config.dead_letter_dropped |=
-                !named.contains_key("deadLetterDropped") && !topic.counts_leased;
+        if !had_exchange {
+            config.imply_amqp_dead_letters(topic, |name| self.spec.settings.contains_key(name));
         }
     }
 

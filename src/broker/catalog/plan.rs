@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
+use super::policies::is_queue_group;
 use super::{Declaration, TopicChange, check_in_effect, topic_bytes};
 use crate::broker::directory::{Directory, Key, TopicCell, TopicState};
 use crate::broker::handles::queue::not_a_queue;
@@ -183,16 +184,15 @@ impl ChangePlanner<'_> {
             }
         }
         check_groups_fit(&topic.config, &groups)?;
-        check_in_effect(&self.directory.policies, &topic, &groups)?;
+        let overridden = check_in_effect(&self.directory.policies, &topic, &groups)?;
         // Expiry and overflow can make dead letters, so whoever sets them needs the rights for
         // that.
         let bounds = |it: &TopicConfig| (it.max_age_ms, it.max_messages, it.max_bytes, it.overflow);
         let is_new = old.is_none();
         let have_bounds_changed =
             old.is_some_and(|old| bounds(&old.config) != bounds(&topic.config));
-        let mut in_effect = groups.clone();
-        super::policies::lay_over(&self.directory.policies, &mut topic.clone(), &mut in_effect);
-        for (own, GroupRecord { config, .. }) in groups.iter().zip(&in_effect) {
+        let in_effect = overridden.as_ref().unwrap_or(&groups);
+        for (own, GroupRecord { config, .. }) in groups.iter().zip(in_effect) {
             let has_changed = records
                 .iter()
                 .any(|it| matches!(it, CatalogRecord::Group(it) if it.id == own.id));
@@ -415,8 +415,7 @@ fn check_topic_name(name: &str) -> Result<()> {
 }
 
 fn queue_config(topic: &TopicRecord, groups: &[GroupRecord]) -> Result<QueueConfig> {
-    let group = groups.iter().find(|group| *group.name == *DEFAULT_GROUP);
-    let group = group.filter(|_| topic.config.retention == Retention::Acked);
+    let group = groups.iter().find(|it| is_queue_group(topic, it));
     Ok(QueueConfig {
         group: GroupConfig::clone(&group.ok_or_else(|| not_a_queue(&topic.name))?.config),
         topic: TopicConfig::clone(&topic.config),

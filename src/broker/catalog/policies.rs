@@ -36,8 +36,12 @@ fn queue_group<'a>(
     topic: &TopicRecord,
     groups: &'a mut [GroupRecord],
 ) -> Option<&'a mut GroupRecord> {
-    let group = groups.iter_mut().find(|it| *it.name == *DEFAULT_GROUP);
-    group.filter(|_| topic.config.retention == Retention::Acked)
+    groups.iter_mut().find(|it| is_queue_group(topic, it))
+}
+
+/// Whether `group` makes `topic` a queue.
+pub(super) fn is_queue_group(topic: &TopicRecord, group: &GroupRecord) -> bool {
+    topic.config.retention == Retention::Acked && *group.name == *DEFAULT_GROUP
 }
 
 /// Changes a topic's own settings into those in effect. Returns what it has replaced.
@@ -61,24 +65,26 @@ pub fn lay_over(
     Some(overridden)
 }
 
-/// Checks that the settings which would be in effect fit together.
+/// Checks that the settings which would be in effect fit together. Returns the groups with those
+/// settings, if a policy applies.
 pub fn check_in_effect(
     policies: &Policies,
     topic: &TopicRecord,
     groups: &[GroupRecord],
-) -> Result<()> {
+) -> Result<Option<Vec<GroupRecord>>> {
     if policies.after(&topic.namespace, "").next().is_none() {
-        return Ok(());
+        return Ok(None);
     }
     let mut topic = topic.clone();
     let mut groups = groups.to_vec();
     let Some(Overridden { name, .. }) = lay_over(policies, &mut topic, &mut groups) else {
-        return Ok(());
+        return Ok(None);
     };
     check_groups_fit(&topic.config, &groups).map_err(|error| {
         let message = format!("policy {name:?} does not fit {:?}: {error}", topic.name);
         Error::new(ErrorKind::Conflict, message)
-    })
+    })?;
+    Ok(Some(groups))
 }
 
 /// The policies after `changes`. It checks them against every topic for which `is_checked` holds.

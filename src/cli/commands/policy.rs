@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::resource::Resource;
+use super::resource::{self, Resource};
 use crate::Result;
 use crate::cli::config::flags::{QueueFlags, patch};
 use crate::cli::output::table::{self, Column};
@@ -76,13 +76,7 @@ impl Policy {
                     format!("set policy {name:?}")
                 })
             }
-            Action::List => {
-                let reply = client.call("GET", "/v1/policies", &json!(null))?;
-                remote.report(&reply, || match reply["policies"].as_array() {
-                    Some(policies) if !policies.is_empty() => table::table(COLUMNS, policies),
-                    _ => "there are no policies".to_owned(),
-                })
-            }
+            Action::List => resource::list_unpaged(remote, &client, "policies", COLUMNS),
             Action::Show { name } => {
                 let policy = named(name).get("")?;
                 remote.report(&policy, || table::fields(&policy))

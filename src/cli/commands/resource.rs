@@ -134,6 +134,17 @@ pub fn list(
     report_list(remote, kind, columns, found)
 }
 
+/// For a list under `/v1` that comes whole, and takes no cursor.
+pub fn list_unpaged(
+    remote: &Remote,
+    client: &Client,
+    kind: &str,
+    columns: &[Column],
+) -> Result<()> {
+    let get = |_, _: Option<&str>| client.call("GET", &format!("/v1/{kind}"), &Value::Null);
+    report_list(remote, kind, columns, follow_pages(kind, usize::MAX, get)?)
+}
+
 pub fn report_list(
     remote: &Remote,
     kind: &str,

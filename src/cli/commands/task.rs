@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::dlq::SelectionArgs;
-use super::resource::Resource;
+use super::resource::{self, Resource};
 use crate::cli::config::units;
 use crate::cli::output::table::{self, Column};
 use crate::cli::output::{counted, note, progress};
@@ -81,13 +81,7 @@ impl Task {
         let remote = &self.remote;
         let client = remote.connect()?;
         match &self.action {
-            Action::List => {
-                let reply = client.call("GET", "/v1/tasks", &Value::Null)?;
-                remote.report(&reply, || match reply["tasks"].as_array() {
-                    Some(tasks) if !tasks.is_empty() => table::table(COLUMNS, tasks),
-                    _ => "there are no tasks".to_owned(),
-                })
-            }
+            Action::List => resource::list_unpaged(remote, &client, "tasks", COLUMNS),
             Action::Show { id } => {
                 let task = call(&client, "GET", id)?;
                 remote.report(&task, || table::fields(&task))

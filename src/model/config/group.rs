@@ -267,6 +267,24 @@ impl GroupConfig {
         self.max_in_flight.is_some() || self.rate_per_sec.is_some() || self.has_tenant_limit()
     }
 
+    /// Call it when a queue that had no dead-letter exchange may have been given one.
+    ///
+    /// RabbitMQ also sends that exchange what expires or is dropped. So an AMQP queue does the same,
+    /// except where the change `names` the setting.
+    #[cfg(feature = "engine")]
+    pub(crate) fn imply_amqp_dead_letters(
+        &mut self,
+        topic: &super::TopicConfig,
+        names: impl Fn(&str) -> bool,
+    ) {
+        if self.dead_letter_exchange.is_some()
+            && topic.labels.contains_key(super::AMQP_QUEUE_TYPE_LABEL)
+        {
+            self.dead_letter_expired |= !names("deadLetterExpired");
+            self.dead_letter_dropped |= !names("deadLetterDropped") && !topic.counts_leased;
+        }
+    }
+
     #[cfg(feature = "engine")]
     pub(crate) fn has_tenant_limit(&self) -> bool {
         self.tenant_max_in_flight.is_some() || self.tenant_rate_per_sec.is_some()

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::input;
-use crate::model::config::{AMQP_QUEUE_TYPE_LABEL, GroupConfig, QueueConfig, TopicConfig};
+use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::{Error, Result};
 use crate::model::exchange::ExchangeConfig;
 use crate::server::{labels, spelling};
@@ -70,21 +70,14 @@ impl Patch {
     }
 
     /// Applies the patch to the default group of `topic`.
-    ///
-    /// RabbitMQ also sends expired and dropped messages to a dead-letter exchange. So when an AMQP
-    /// queue gains such an exchange, it does the same unless the patch says otherwise.
     pub fn apply_to_default_group(
         &self,
         current: &GroupConfig,
         topic: &TopicConfig,
     ) -> Result<GroupConfig> {
         let mut config = self.apply(current)?;
-        let is_new_exchange =
-            current.dead_letter_exchange.is_none() && config.dead_letter_exchange.is_some();
-        if is_new_exchange && topic.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
-            config.dead_letter_expired |= !self.named.contains_key("deadLetterExpired");
-            config.dead_letter_dropped |=
-                !self.named.contains_key("deadLetterDropped") && !topic.counts_leased;
+        if current.dead_letter_exchange.is_none() {
+            config.imply_amqp_dead_letters(topic, |name| self.named.contains_key(name));
         }
         Ok(config)
     }
