@@ -9,7 +9,7 @@ import { withHeaders } from './json-text.js';
 import { listing } from './listing.js';
 import { panel } from './panel.js';
 import { badge, blank, breadcrumb, button, card, heading, link, textOrDash, toast } from './parts.js';
-import { may } from './rights.js';
+import { may, mayBindFrom } from './rights.js';
 import { remove } from './settings.js';
 import { TYPED_HEADERS } from './units.js';
 
@@ -42,6 +42,7 @@ const TARGET = [
 const TESTS = {
   direct: [{ name: 'key', label: 'Key', blank: 'Empty' }],
   fanout: [],
+  consistentHash: [{ name: 'key', label: 'Weight', isRequired: true, hint: 'Its share of the keys, such as 1.' }],
   topic: [{ name: 'key', label: 'Pattern', blank: 'Empty', hint: '* is one word, and # any number.' }],
   headers: [
     { name: 'match', label: 'Match', choices: ['all', 'any'], usual: 'all' },
@@ -82,12 +83,14 @@ function bindings({ name, type }, signal) {
       const text = h('p', {}, `“${target}” stops getting what this binding matches.${last}`);
       dialog('Remove this binding?', { verb: 'Unbind', act, isDestructive: true }, text);
     }
-    return may('admin', name) && may('admin', target) && button('Unbind…', ask);
+    const mayBind = mayBindFrom(name) && (may('publish', target) || may('admin', target));
+    return (may('admin', name) || mayBind) && button('Unbind…', ask);
   }
 
   /** @param {Binding} binding */
   function test({ key, headers = {}, match }) {
     if (type === 'fanout') return 'Every message';
+    if (type === 'consistentHash') return `A share of the keys, with weight ${key}`;
     return type === 'headers'
       ? h('code', { class: 'name' }, `${match} of ${JSON.stringify(headers)}`)
       : textOrDash(key);
@@ -99,7 +102,7 @@ function bindings({ name, type }, signal) {
       ? link(['topics', topic], topic)
       : h('div', { class: 'row' }, link(['exchanges', exchange], exchange), badge('Exchange'));
 
-  const adder = () => may('admin', name) && button('Add a binding', bind, { icon: 'add' });
+  const adder = () => mayBindFrom(name) && button('Add a binding', bind, { icon: 'add' });
   const list = listing({
     path,
     signal,

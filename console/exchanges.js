@@ -33,7 +33,8 @@ export const EXCHANGE_SETTINGS = [
 ];
 
 function create() {
-  const type = { name: 'type', label: 'Type', choices: ['direct', 'fanout', 'topic', 'headers'], isRequired: true };
+  const choices = ['direct', 'fanout', 'topic', 'headers', 'consistentHash'];
+  const type = { name: 'type', label: 'Type', choices, isRequired: true };
   const asked = [NEW_NAME, type, ...EXCHANGE_SETTINGS];
   const input = fields(asked);
 

@@ -105,11 +105,11 @@ export function policiesPage(signal) {
   const mayEdit = mayAll('admin');
 
   /** @param {Policy} policy */
-  const actionsOn = ({ name }) =>
+  const actionsOn = ({ name, rabbitmq }) =>
     h(
       'div',
       { class: 'row decide' },
-      button('Edit…', async () => edit(changed, await get(['policies', name]))),
+      !rabbitmq && button('Edit…', async () => edit(changed, await get(['policies', name]))),
       button('Delete…', () => remove(changed, name), { look: 'danger' }),
     );
 
@@ -125,7 +125,11 @@ export function policiesPage(signal) {
         cell: ({ name, pattern }) =>
           h('div', {}, h('strong', { class: 'name' }, name), h('p', {}, h('code', { class: 'name' }, pattern))),
       },
-      { title: 'Applies to', look: 'minor', cell: ({ appliesTo }) => badge(appliesTo) },
+      {
+        title: 'Applies to',
+        look: 'minor',
+        cell: ({ appliesTo, rabbitmq }) => badge(rabbitmq ? `RabbitMQ: ${rabbitmq}` : appliesTo),
+      },
       { title: 'Sets', cell: summary },
       { title: 'Priority', look: 'number minor', cell: ({ priority }) => String(priority) },
       { title: '', look: 'number', cell: (policy) => mayEdit && actionsOn(policy) },

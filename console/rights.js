@@ -25,10 +25,12 @@ export const forgetRights = () => known.clear();
 
 /**
  * `*` stands for any run of characters. Taking each part at its earliest place needs no backtracking.
+ * A regular expression, which comes between slashes, is left for the server to check.
  * @param {string} pattern
  * @param {string} name
  */
 function matches(pattern, name) {
+  if (pattern.startsWith('/') && pattern.endsWith('/')) return true;
   const [first, ...parts] = pattern.split('*');
   const last = parts.pop();
   if (last === undefined) return pattern === name;
@@ -46,6 +48,9 @@ const patternsOf = (right, namespace = NAMESPACE) => known.get(namespace)?.[righ
 
 /** @type {(right: Right, name: string, namespace?: string) => boolean} */
 export const may = (right, name, namespace) => patternsOf(right, namespace).some((pattern) => matches(pattern, name));
+
+/** @type {(exchange: string) => boolean} */
+export const mayBindFrom = (exchange) => may('consume', exchange) || may('admin', exchange);
 
 /** @type {(right: Right) => boolean} Whether it holds for any name. */
 export const maySome = (right) => patternsOf(right).length > 0;

@@ -89,7 +89,10 @@
  * }} Exchange
  * @typedef {{topic?: string, exchange?: string, key: string, headers?: object, match: string}} Binding
  * @typedef {{version: number, format: string, schema: string, message?: string, compatibility: string}} Schema
- * @typedef {{name: string, pattern: string, appliesTo: string, priority: number, settings: Record<string, any>}} Policy
+ * @typedef {{
+ *   name: string, pattern: string, appliesTo: string, priority: number, settings: Record<string, any>,
+ *   rabbitmq?: string,
+ * }} Policy
  * @typedef {{
  *   action: 'create' | 'change' | 'delete', kind: string, namespace: string, name: string, part?: string,
  *   settings?: Record<string, {from: unknown, to: unknown}>, messages?: number,

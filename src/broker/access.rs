@@ -4,11 +4,15 @@
 //! topic, group, exchange and transaction that comes from that handle asks it. So no front end can
 //! forget a check, and none has one of its own.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::model::config::{DEFAULT_GROUP, GroupConfig};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
+use crate::model::exchange::{Binding, ExchangeConfig};
 use crate::model::limits;
+use crate::model::permission::KeyPermission;
+use crate::model::regex::Regex;
 use crate::model::rights::{NamespaceRights, Right, Rights};
 use crate::shard::ShardRef;
 
@@ -18,6 +22,12 @@ pub struct Access {
     namespace: Arc<str>,
     /// `None` for the program that embeds the broker, and for the broker's own tasks.
     rights: Option<ShardRef<Rights>>,
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Access").field(&self.user()).finish()
+    }
 }
 
 impl Access {
@@ -57,9 +67,9 @@ impl Access {
     }
 
     /// The names on which the caller has a right. `None` stands for all.
-    pub fn patterns(&self, right: Right) -> Option<Vec<&str>> {
+    pub fn patterns(&self, right: Right) -> Option<Vec<String>> {
         let rights = self.rights().filter(|it| !it.has_for_all(right))?;
-        Some(rights.patterns(right).collect())
+        Some(rights.patterns(right))
     }
 
     fn check(&self, check: impl FnOnce(NamespaceRights<'_>) -> Result<()>) -> Result<()> {
@@ -74,7 +84,7 @@ impl Access {
 
     #[inline]
     pub fn require(&self, right: Right, name: &str) -> Result<()> {
-        self.check(|rights| require(rights, right, name))
+        self.check(|rights| rights.require(right, name))
     }
 
     /// Any right on a name lets its holder see that it exists, with its settings and stats.
@@ -83,10 +93,7 @@ impl Access {
     }
 
     pub fn can_see_in(&self, namespace: &str, name: &str) -> bool {
-        self.rights.as_deref().is_none_or(|rights| {
-            let has = |right| rights.within(namespace).has(right, name);
-            Right::ALL.into_iter().any(has)
-        })
+        (self.rights.as_deref()).is_none_or(|rights| rights.within(namespace).can_see(name))
     }
 
     /// For seeing who uses a topic.
@@ -134,20 +141,68 @@ impl Access {
         })
     }
 
-    /// For a topic that an exchange leads to. The refusal does not name it.
-    pub(super) fn require_to_route(&self, exchange: &str, topic: &str) -> Result<()> {
-        self.check(|rights| match self.can_see(topic) {
-            true => require(rights, Right::Publish, topic),
-            false => Err(rights.refusal(format_args!(
-                "has no publish right on a topic that {exchange:?} leads this message to"
-            ))),
+    /// Nothing is asked of the topics that the message reaches, since their bindings were checked
+    /// when they were made.
+    pub fn require_to_route(&self, exchange: &str, routing_key: &str) -> Result<()> {
+        self.check(|rights| {
+            rights.require(Right::PublishToExchange, exchange)?;
+            require_key(rights, exchange, routing_key, |it| &it.write)
         })
+    }
+
+    /// A binding reads from its exchange and writes to its target, for as long as it lasts.
+    pub fn require_to_bind(&self, exchange: &str, binding: &Binding) -> Result<()> {
+        self.check(|rights| {
+            rights.require(Right::BindFrom, exchange)?;
+            rights.require(Right::BindTo, binding.target.name())?;
+            require_key(rights, exchange, &binding.key, |it| &it.read)
+        })
+    }
+
+    /// An exchange's admin may remove any of its bindings.
+    pub fn require_to_unbind(&self, exchange: &str, binding: &Binding) -> Result<()> {
+        match self.rights() {
+            Some(rights) if rights.has_by_grant(Right::Admin, exchange) => Ok(()),
+            _ => self.require_to_bind(exchange, binding),
+        }
+    }
+
+    /// A new alternate is checked as a binding to it would be.
+    pub fn check_alternate(
+        &self,
+        exchange: &str,
+        old: Option<&ExchangeConfig>,
+        new: &ExchangeConfig,
+    ) -> Result<()> {
+        match &new.alternate {
+            Some(alternate) if old.is_none_or(|old| old.alternate != new.alternate) => {
+                self.require(Right::BindFrom, exchange)?;
+                self.require(Right::BindTo, alternate)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the name of a topic that an exchange has led to out of its error, unless the caller
+    /// may see that topic.
+    pub fn hide_name(&self, topic: &str, error: Error) -> Error {
+        if self.can_see(topic) {
+            return error;
+        }
+        let message = (error.to_string()).replace(&format!("{topic:?}"), "a bound topic");
+        Error::new(error.kind(), message)
+    }
+
+    /// Whether it may make any of RabbitMQ's policies in this namespace, whatever its other rights.
+    pub(super) fn is_policymaker(&self) -> bool {
+        let permission = self.rights().and_then(NamespaceRights::permission);
+        permission.is_some_and(|it| it.makes_policies)
     }
 
     /// For a step that names nothing.
     pub fn require_somewhere(&self, right: Right) -> Result<()> {
         self.check(|rights| {
-            if rights.patterns(right).next().is_none() {
+            if rights.patterns(right).is_empty() {
                 Err(rights.refusal(format_args!("has no {right} right")))
             } else {
                 Ok(())
@@ -177,7 +232,10 @@ impl Access {
     /// be made to spell another queue's.
     pub fn check_dead_letter(&self, topic: &str, group: &str, config: &GroupConfig) -> Result<()> {
         let named = config.clone().named(topic, group);
-        let is_own = group == DEFAULT_GROUP && config.dead_letter_queue().is_none();
+        let is_admin = |it: NamespaceRights<'_>| it.has_by_grant(Right::Admin, topic);
+        let is_own = group == DEFAULT_GROUP
+            && config.dead_letter_queue().is_none()
+            && self.rights().is_none_or(is_admin);
         let (Some(rights), Some(target)) =
             (self.rights(), named.dead_letter_queue().filter(|_| !is_own))
         else {
@@ -197,12 +255,13 @@ impl Access {
         let (Some(rights), Some(exchange)) = (self.rights(), &config.dead_letter_exchange) else {
             return Ok(());
         };
-        require(rights, Right::Consume, topic)?;
+        rights.require(Right::Consume, topic)?;
         match (&*exchange.name, exchange.routing_key.as_deref()) {
             ("", None) if rights.has_for_all(Right::Publish) => Ok(()),
             ("", None) => Err(rights
                 .refusal("needs \"*\" in publish to send dead letters wherever their keys say")),
-            ("", Some(name)) | (name, _) => require(rights, Right::Publish, name),
+            ("", Some(name)) => rights.require(Right::Publish, name),
+            (name, _) => rights.require(Right::PublishToExchange, name),
         }
     }
 
@@ -223,16 +282,24 @@ impl Access {
 /// Whoever may read `target` must already be able to read the topic whose messages it would get.
 fn require_no_new_reader(rights: NamespaceRights<'_>, topic: &str, target: &str) -> Result<()> {
     if rights.has(Right::Consume, target) {
-        require(rights, Right::Consume, topic)
+        rights.require(Right::Consume, topic)
     } else {
         Ok(())
     }
 }
 
-fn require(rights: NamespaceRights<'_>, right: Right, name: &str) -> Result<()> {
-    if rights.has(right, name) {
-        Ok(())
-    } else {
-        Err(rights.refusal(format_args!("has no {right} right on {name:?}")))
+/// `allowed` picks the keys that a permission allows, if it limits those of `exchange`.
+fn require_key(
+    rights: NamespaceRights<'_>,
+    exchange: &str,
+    key: &str,
+    allowed: fn(&KeyPermission) -> &Regex,
+) -> Result<()> {
+    let limit = (rights.permission()).and_then(|it| it.routing_keys.get(exchange));
+    match limit {
+        Some(limit) if !allowed(limit).matches(key) => Err(rights.refusal(format_args!(
+            "may not use the routing key {key:?} on {exchange:?}"
+        ))),
+        _ => Ok(()),
     }
 }

@@ -27,6 +27,10 @@ pub enum ExchangeKind {
     Topic,
     /// A binding matches if the message has all of its headers, or any of them.
     Headers,
+    /// Each message goes to one target, and those with equal routing keys to the same one. A
+    /// binding's key is its weight, a whole number from 1. A new target takes only its share of
+    /// the keys from the others.
+    ConsistentHash,
 }
 
 /// The settings of an exchange.
@@ -46,6 +50,12 @@ pub struct ExchangeConfig {
         schemars(with = "Option<super::json_schema::Name>")
     )]
     pub alternate: Option<String>,
+    /// The header that a consistent-hash exchange hashes in place of the routing key.
+    #[cfg_attr(
+        feature = "server",
+        schemars(with = "Option<super::json_schema::Name>")
+    )]
+    pub hash_header: Option<String>,
     /// Whether it is deleted when the last of its bindings goes.
     pub auto_delete: bool,
     /// Notes that are kept with the exchange, and that the engine does not act on.
@@ -69,6 +79,14 @@ impl ExchangeConfig {
         }
     }
 
+    /// Sets [`hash_header`](field@Self::hash_header).
+    pub fn hash_header(self, name: impl Into<String>) -> Self {
+        Self {
+            hash_header: Some(name.into()),
+            ..self
+        }
+    }
+
     /// Sets [`auto_delete`](field@Self::auto_delete).
     pub fn auto_delete(self, auto_delete: bool) -> Self {
         Self {
@@ -88,6 +106,14 @@ pub enum BindingTarget {
     Topic(String),
     /// An exchange, which routes the message on by the same key.
     Exchange(String),
+}
+
+impl BindingTarget {
+    #[cfg(feature = "engine")]
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Topic(name) | Self::Exchange(name)) = self;
+        name
+    }
 }
 
 /// How many of a binding's headers a message must have.
@@ -151,8 +177,8 @@ pub struct Binding {
     /// Where matching messages go. Bindings are in order of this first.
     #[serde(flatten)]
     pub target: BindingTarget,
-    /// The routing key for a direct exchange, and the pattern for a topic exchange. Other kinds do
-    /// not look at it.
+    /// The routing key for a direct exchange, the pattern for a topic exchange, and the weight for a
+    /// consistent-hash exchange. Other kinds do not look at it.
     #[serde(default)]
     pub key: String,
     /// For a headers exchange alone.
@@ -217,6 +243,12 @@ impl Binding {
             header_match: HeaderMatch::Any,
             ..self
         }
+    }
+
+    /// What its key means to a consistent-hash exchange.
+    #[cfg(feature = "engine")]
+    pub(crate) fn weight(&self) -> Option<std::num::NonZeroU32> {
+        self.key.parse().ok()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

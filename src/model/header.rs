@@ -99,6 +99,32 @@ impl HeaderValue {
     }
 }
 
+/// Whether an encoded list of headers has more than `most` values. It allocates nothing, and stops
+/// at whatever is malformed.
+pub(crate) fn has_more_values(encoded: &[u8], most: usize) -> bool {
+    fn skip(input: &mut Reader<'_>, has_names: bool, levels: usize, left: &mut i64) -> Option<()> {
+        let count = input.get::<u64>().ok()?;
+        *left = left.saturating_sub_unsigned(count);
+        for _ in 0..Some(count).filter(|_| *left >= 0)? {
+            if has_names {
+                input.bytes().ok()?;
+            }
+            match input.0.first()? {
+                4 | 5 => _ = input.take(1).and_then(|_| input.bytes()).ok()?,
+                6 | 7 => {
+                    let is_table = input.get::<u8>().ok()? == 7;
+                    skip(input, is_table, levels.checked_sub(1)?, left)?;
+                }
+                _ => _ = HeaderValue::get(input).ok()?,
+            }
+        }
+        Some(())
+    }
+    let mut left = most as i64;
+    skip(&mut Reader(encoded), true, MAX_HEADER_DEPTH, &mut left);
+    left < 0
+}
+
 /// Gives each name once, where it first came. The values of one that is repeated become a list.
 #[cfg(feature = "server")]
 pub(crate) fn merge_repeats(headers: Vec<Header>) -> Vec<Header> {

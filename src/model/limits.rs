@@ -7,9 +7,13 @@ use super::error::{Error, ErrorKind, Result};
 /// The largest message body.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 /// The most that one message's headers may take.
-pub const MAX_HEADERS_BYTES: usize = 64 << 10;
+pub const MAX_HEADERS_BYTES: usize = 2 << 20;
+/// The most values in them, counting those in lists and tables.
+pub const MAX_HEADER_VALUES: usize = 128 << 10;
+/// The most that a message's body and headers may take together.
+pub const MAX_CONTENT_BYTES: usize = MAX_BODY_BYTES + (64 << 10);
 /// The most that the names and values of a topic's or an exchange's labels may take.
-pub const MAX_LABELS_BYTES: usize = 48 << 10;
+pub const MAX_LABELS_BYTES: usize = 128 << 10;
 /// How deeply lists and tables may nest in a header.
 pub const MAX_HEADER_DEPTH: usize = 32;
 /// The longest name, ordering key, routing key, dedupe key or tenant.
@@ -99,6 +103,24 @@ pub(crate) fn check_rate(what: &str, per_sec: Option<f64>) -> Result<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// `headers` are an encoded list.
+#[inline]
+pub(crate) fn check_content(headers: &[u8], body_bytes: usize) -> Result<()> {
+    check_size("the list of headers", headers.len(), MAX_HEADERS_BYTES)?;
+    if headers.len() + body_bytes > MAX_CONTENT_BYTES {
+        let message = "the body and the headers take more than 16 MiB and 64 KiB together";
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    // A value takes at least a byte, and many times that once it is decoded.
+    if headers.len() > MAX_HEADER_VALUES
+        && super::header::has_more_values(headers, MAX_HEADER_VALUES)
+    {
+        let message = format!("the headers have more than {MAX_HEADER_VALUES} values");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(())
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {

@@ -27,12 +27,17 @@ pub mod outcome;
 pub mod packed;
 pub mod page;
 #[cfg(feature = "engine")]
+pub mod permission;
+#[cfg(feature = "engine")]
 pub mod policy;
 #[cfg(all(test, feature = "engine"))]
 pub mod property;
 #[cfg(feature = "engine")]
 pub mod rate;
 pub mod receipt;
+#[cfg(feature = "engine")]
+pub mod regex;
+#[cfg(feature = "engine")]
 pub mod rights;
 pub mod routing;
 pub mod schema;

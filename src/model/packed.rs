@@ -15,7 +15,7 @@ use super::death::Deaths;
 use super::error::{Error, Result};
 use super::header::Header;
 use super::ids::{GroupId, MessageId};
-use super::limits::{self, MAX_BODY_BYTES, MAX_HEADER_DEPTH, MAX_HEADERS_BYTES, MAX_NAME_BYTES};
+use super::limits::{self, MAX_BODY_BYTES, MAX_HEADER_DEPTH, MAX_NAME_BYTES};
 use super::message::{Body, Due, Message, Options, Sequence};
 use super::time::{Time, WallTime, to_ms};
 
@@ -150,12 +150,10 @@ impl<'a> Attributes<'a> {
         raw(tag::ENVELOPE, self.envelope, out);
     }
 
-    fn check(&self) -> Result<()> {
-        limits::check_size(
-            "the list of headers",
-            self.headers.map_or(0, <[u8]>::len),
-            MAX_HEADERS_BYTES,
-        )?;
+    fn check(&self, body: &[u8]) -> Result<()> {
+        if let Some(headers) = self.headers {
+            limits::check_content(headers, body.len())?;
+        }
         limits::check_size(
             "the dedupe key",
             self.dedupe_key.map_or(0, <[u8]>::len),
@@ -267,7 +265,7 @@ impl<'a> Packed<'a> {
         let Some(parsed) = self.attributes() else {
             return Ok(());
         };
-        parsed.check()?;
+        parsed.check(body)?;
         let own = Attributes {
             origin: None,
             dead_letter: None,
@@ -414,7 +412,9 @@ impl<'a> Packing<'a> {
         check_key_and_body(key.unwrap_or_default(), body)?;
         Ok(match &message.options {
             None => Self::new(flags, key, &[], body),
-            Some(options) => Self::new(flags, key, &encode_options(options, wall_time)?, body),
+            Some(options) => {
+                Self::new(flags, key, &encode_options(options, body, wall_time)?, body)
+            }
         })
     }
 
@@ -507,7 +507,11 @@ fn check_key_and_body(key: &[u8], body: &[u8]) -> Result<()> {
     limits::check_size("the ordering key", key.len(), MAX_NAME_BYTES)
 }
 
-fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Result<Vec<u8>> {
+fn encode_options(
+    options: &Options,
+    body: &[u8],
+    wall_time: impl FnOnce() -> WallTime,
+) -> Result<Vec<u8>> {
     let mut headers = Vec::new();
     let mut deaths = Vec::new();
     if !options
@@ -553,5 +557,5 @@ fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Re
         dead_letter: (options.imported.as_ref()).and_then(|it| it.dead_letter.as_deref()),
         ..Attributes::default()
     };
-    attributes.check().map(|()| attributes.encode())
+    attributes.check(body).map(|()| attributes.encode())
 }

@@ -87,8 +87,7 @@ pub struct Nack {
     pub(crate) reason: Option<String>,
     pub(crate) delay_ms: Option<u64>,
     pub(crate) permanent: bool,
-    /// It only ends the lease early, so later messages of its run whose leases were extended keep
-    /// them.
+    /// It only ends the lease early, so later messages of its run keep theirs.
     pub(crate) is_timeout: bool,
     /// Its consumer closed cleanly, so it is a release unless that keeps happening to this message.
     pub(crate) is_clean_close: bool,

@@ -1,11 +1,14 @@
 //! What a user may do, by patterns of names.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::error::{Error, ErrorKind, Result};
 use super::limits::canonical_namespace;
+use super::permission::Permission;
 
-/// None of them implies another.
+/// A grant names the first four, and none of those implies another. The rest follow from them, and
+/// are told apart because a [`Permission`] gives them differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
     Publish,
@@ -15,13 +18,25 @@ pub enum Right {
     Admin,
     /// Seeing settings, stats and connections, and no message.
     Monitor,
+    /// Publishing through an exchange, to whatever is bound to it.
+    PublishToExchange,
+    /// Having an exchange's messages go somewhere.
+    BindFrom,
+    /// Having an exchange's messages come here.
+    BindTo,
+    /// Dropping a queue's waiting messages, as AMQP does.
+    Purge,
+    /// An AMQP declare or delete that may change nothing.
+    Declare,
 }
 
-/// In a namespace, a user has the rights of every grant that names it.
+/// In a namespace, a user has the rights of every grant that names it, and of its permission there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rights {
     pub user: String,
     pub grants: Vec<Grant>,
+    /// By namespace.
+    pub permissions: BTreeMap<String, Permission>,
 }
 
 /// In a pattern, `*` stands for any run of characters.
@@ -44,31 +59,59 @@ pub struct NamespaceRights<'a> {
 
 impl Right {
     pub const ALL: [Self; 4] = [Self::Publish, Self::Consume, Self::Admin, Self::Monitor];
+
+    /// The rights of a grant, any one of which gives this one.
+    #[inline]
+    fn granted_by(self) -> &'static [Self] {
+        match self {
+            Self::Publish | Self::PublishToExchange => &[Self::Publish],
+            Self::Consume => &[Self::Consume],
+            Self::Admin | Self::Purge => &[Self::Admin],
+            Self::Monitor => &[Self::Monitor],
+            Self::BindFrom => &[Self::Consume, Self::Admin],
+            Self::BindTo => &[Self::Publish, Self::Admin],
+            Self::Declare => &Self::ALL,
+        }
+    }
+
+    /// What a permission calls it.
+    fn permission_name(self) -> Option<&'static str> {
+        match self {
+            Self::Publish | Self::PublishToExchange | Self::BindTo => Some("write"),
+            Self::Consume | Self::BindFrom | Self::Purge => Some("read"),
+            Self::Admin | Self::Declare => Some("configure"),
+            Self::Monitor => None,
+        }
+    }
 }
 
 impl fmt::Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Publish => "publish",
+            Self::Publish | Self::PublishToExchange => "publish",
             Self::Consume => "consume",
-            Self::Admin => "admin",
+            Self::Admin | Self::Purge | Self::Declare => "admin",
             Self::Monitor => "monitor",
+            Self::BindFrom => "consume or admin",
+            Self::BindTo => "publish or admin",
         })
     }
 }
 
 impl Grant {
-    fn patterns(&self, right: Right) -> &[String] {
-        match right {
+    #[inline]
+    fn patterns(&self, right: Right) -> impl Iterator<Item = &str> {
+        let lists = right.granted_by().iter().map(|right| match right {
             Right::Publish => &self.publish,
             Right::Consume => &self.consume,
             Right::Admin => &self.admin,
-            Right::Monitor => &self.monitor,
-        }
+            _ => &self.monitor,
+        });
+        lists.flatten().map(String::as_str)
     }
 
     fn has_for_all(&self, right: Right) -> bool {
-        self.patterns(right).iter().any(|it| matches_all(it))
+        self.patterns(right).any(matches_all)
     }
 
     fn covers(&self, namespace: &str) -> bool {
@@ -114,18 +157,52 @@ impl<'a> NamespaceRights<'a> {
         (self.rights.grants.iter()).filter(move |grant| grant.covers(self.namespace))
     }
 
-    pub fn patterns(self, right: Right) -> impl Iterator<Item = &'a str> {
-        let patterns = self.grants().flat_map(move |grant| grant.patterns(right));
-        patterns.map(String::as_str)
+    pub fn permission(self) -> Option<&'a Permission> {
+        self.rights.permissions.get(self.namespace)
     }
 
+    /// A permission's expression comes between slashes.
+    pub fn patterns(self, right: Right) -> Vec<String> {
+        let granted = self.grants().flat_map(move |grant| grant.patterns(right));
+        let expression = self.permission().and_then(|it| it.expression(right));
+        (granted.map(str::to_owned))
+            .chain(expression.map(|it| format!("/{it}/")))
+            .collect()
+    }
+
+    #[inline]
     pub fn has(self, right: Right, name: &str) -> bool {
-        self.patterns(right).any(|pattern| matches(pattern, name))
+        self.has_by_grant(right, name) || self.permission().is_some_and(|it| it.allows(right, name))
+    }
+
+    #[inline]
+    pub fn has_by_grant(self, right: Right, name: &str) -> bool {
+        (self.grants()).any(|grant| grant.patterns(right).any(|it| matches(it, name)))
+    }
+
+    /// As in RabbitMQ, a permission shows every name of its namespace.
+    pub fn can_see(self, name: &str) -> bool {
+        self.permission().is_some() || self.has_by_grant(Right::Declare, name)
     }
 
     /// Whether the right holds for every name that there could be.
     pub fn has_for_all(self, right: Right) -> bool {
         self.grants().any(|grant| grant.has_for_all(right))
+            || self.permission().is_some_and(|it| it.allows_for_all(right))
+    }
+
+    #[inline]
+    pub fn require(self, right: Right, name: &str) -> Result<()> {
+        if self.has(right, name) {
+            return Ok(());
+        }
+        Err(match self.permission().and(right.permission_name()) {
+            Some(_) if right == Right::Publish => {
+                self.refusal("has no write permission on \"amq.default\"")
+            }
+            Some(lacking) => self.refusal(format_args!("has no {lacking} permission on {name:?}")),
+            None => self.refusal(format_args!("has no {right} right on {name:?}")),
+        })
     }
 
     pub fn refusal(self, lack: impl fmt::Display) -> Error {
@@ -134,10 +211,10 @@ impl<'a> NamespaceRights<'a> {
 
     pub fn check_entry(self) -> Result<()> {
         let namespace = self.namespace;
-        match self.grants().next() {
-            Some(_) => Ok(()),
-            None => Err(self.refusal(format_args!("has no right to the namespace {namespace:?}"))),
+        if self.grants().next().is_some() || self.permission().is_some() {
+            return Ok(());
         }
+        Err(self.refusal(format_args!("has no right to the namespace {namespace:?}")))
     }
 }
 

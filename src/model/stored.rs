@@ -329,9 +329,19 @@ mod tests {
                 "255 bytes",
             ),
             (
-                Message::null().header("h", vec![0; 65_536]),
+                Message::null().header("h", vec![0; 2 << 20]),
                 ErrorKind::TooLarge,
-                "64 KiB",
+                "2 MiB",
+            ),
+            (
+                Message::new(vec![0; 16 << 20]).header("h", vec![0; 64 << 10]),
+                ErrorKind::TooLarge,
+                "together",
+            ),
+            (
+                Message::null().header("h", HeaderValue::List(vec![HeaderValue::Null; 128 << 10])),
+                ErrorKind::TooLarge,
+                "131072 values",
             ),
             (
                 Message::null().header("h", deep),

@@ -110,7 +110,7 @@ use crate::model::ids::{ConnectionId, Epoch, GroupId, Offset, PartitionId};
 use crate::model::message::{EpochSequence, Numbering, Sequence};
 use crate::model::outcome::Appended;
 use crate::model::packed::{KEYED, Packed};
-use crate::model::receipt::{LeaseOptions, Receipt};
+use crate::model::receipt::{LeaseOptions, Receipt, Token};
 use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{ClockReading, Time, WallTime};
@@ -671,6 +671,11 @@ impl Partition {
         now: Time,
     ) -> Option<FoundStatus> {
         status::status_of(self.groups.refreshed(group), message, &self.settings, now)
+    }
+
+    /// See [`status::timed_lease`].
+    pub fn timed_lease(&mut self, group: GroupId, offset: Offset) -> Option<Token> {
+        status::timed_lease(self.groups.refreshed(group), offset)
     }
 
     /// How many of a group's messages each connection has leased.

@@ -6,6 +6,7 @@
 //! | fanout  | no steps                                                      |
 //! | topic   | a step for each word                                          |
 //! | headers | all: a step for each header, sorted; any: a path for each one |
+//! | hash    | one step, its target                                          |
 //!
 //! A walk enters only the branches that the message fits so far, so bindings that it does not fit
 //! cost it nothing.
@@ -16,6 +17,8 @@ use std::str::Split;
 use foldhash::HashSet;
 use smallvec::{SmallVec, smallvec};
 
+use super::ExchangeState;
+use super::hashing::{self, HashMatcher};
 use super::trie::{Step, Trie};
 use crate::model::codec::{Codec, put_bytes};
 use crate::model::exchange::{Binding, ExchangeKind, HeaderMatch, HeaderTest};
@@ -26,6 +29,7 @@ pub fn paths(kind: ExchangeKind, binding: &Binding) -> Vec<Vec<Step>> {
     match kind {
         ExchangeKind::Direct => vec![vec![exact(binding.key.as_bytes())]],
         ExchangeKind::Fanout => vec![vec![]],
+        ExchangeKind::ConsistentHash => vec![vec![exact(&hashing::step_of(&binding.target))]],
         ExchangeKind::Topic => {
             let step = |word| match word {
                 "*" => Step::OneWord,
@@ -58,11 +62,14 @@ pub enum Matcher<'a, 'm> {
     OneNode(Option<&'a Trie>),
     Patterns(PatternMatcher<'a, 'm>),
     Subsets(SubsetMatcher<'a>),
+    Hash(HashMatcher<'a>),
 }
 
 impl<'a, 'm> Matcher<'a, 'm> {
-    pub fn new(kind: ExchangeKind, trie: &'a Trie, key: &'m str, headers: &[Header]) -> Self {
-        match kind {
+    pub fn new(exchange: &'a ExchangeState, key: &'m str, headers: &[Header]) -> Self {
+        let trie = &exchange.trie;
+        match exchange.config.kind {
+            ExchangeKind::ConsistentHash => Self::Hash(HashMatcher::new(exchange, key, headers)),
             ExchangeKind::Direct => Self::OneNode(trie.exact(key.as_bytes())),
             ExchangeKind::Fanout => Self::OneNode(Some(trie)),
             ExchangeKind::Topic => Self::Patterns(PatternMatcher::new(trie, key)),
@@ -79,6 +86,7 @@ impl<'a> Iterator for Matcher<'a, '_> {
             Self::OneNode(node) => node.take().map(Some),
             Self::Patterns(matcher) => matcher.next(),
             Self::Subsets(matcher) => matcher.next(),
+            Self::Hash(matcher) => matcher.next(),
         }
     }
 }

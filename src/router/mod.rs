@@ -5,6 +5,7 @@
 //! lock, and a change copies only the paths that it touches. It changes only by applying a record,
 //! the same way live and at a start.
 
+mod hashing;
 mod matching;
 mod memory;
 mod search;
@@ -24,6 +25,7 @@ pub use self::search::RouteSearch;
 use self::trie::Trie;
 use crate::model::exchange::{Binding, BindingTarget, ExchangeConfig};
 use crate::model::header::Header;
+use crate::model::policy::{self, Named};
 
 /// A change to one exchange, as the catalog holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +71,17 @@ pub struct ExchangeState {
     pub config: ExchangeConfig,
     pub bindings: RedBlackTreeSetSync<Arc<Binding>>,
     trie: Trie,
+}
+
+impl ExchangeState {
+    /// Its own, or else that of the policy which applies to its `name`.
+    pub fn alternate<'a>(&'a self, name: &str, policies: Option<&'a Named>) -> Option<&'a str> {
+        self.config.alternate.as_deref().or_else(|| {
+            let has_one = |it: &&Named| it.values().any(|it| it.alternate_exchange().is_some());
+            let (_, policy) = policy::for_exchange(policies.filter(has_one)?, name)?;
+            policy.alternate_exchange()
+        })
+    }
 }
 
 impl Router {
@@ -166,7 +179,17 @@ impl Router {
         });
     }
 
+    /// The bindings that lead to `target`, each with its exchange.
     #[cfg(feature = "server")]
+    pub fn leading_to(
+        &self,
+        namespace: &str,
+        target: &BindingTarget,
+    ) -> Vec<(Arc<Binding>, Arc<str>)> {
+        let state = self.namespaces.get(namespace);
+        state.map_or(Vec::new(), |state| state.leading_to(target))
+    }
+
     /// The namespaces that have an exchange.
     #[cfg(feature = "server")]
     pub fn namespaces(&self) -> impl Iterator<Item = &Arc<str>> {

@@ -6,6 +6,7 @@
 //! Invariant: no exchange is entered twice, so a cycle of exchanges ends.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -14,6 +15,9 @@ use super::trie::TargetsIter;
 use super::{ExchangeState, Exchanges};
 use crate::model::exchange::BindingTarget;
 use crate::model::header::Header;
+use crate::model::policy::Named;
+
+type NamedExchange<'a> = (&'a Arc<str>, &'a ExchangeState);
 
 pub struct RouteSearch<'a, 'm> {
     exchanges: &'a Exchanges,
@@ -21,12 +25,14 @@ pub struct RouteSearch<'a, 'm> {
     key: &'m str,
     headers: &'m [Header],
     matcher: Matcher<'a, 'm>,
-    /// The current exchange's alternate, until one of its bindings has matched.
-    alternate: Option<&'a str>,
+    /// The current exchange, until one of its bindings has matched.
+    unmatched: Option<NamedExchange<'a>>,
+    /// They may give an exchange its alternate.
+    policies: Option<&'a Named>,
     /// What is left of the node that the matcher last reached.
     targets: Option<TargetsIter<'a>>,
     /// The exchanges that have been entered, and are not searched yet.
-    ahead: SmallVec<[&'a ExchangeState; 4]>,
+    ahead: SmallVec<[NamedExchange<'a>; 4]>,
     entered: BTreeSet<&'a str>,
     topics: BTreeSet<&'a str>,
 }
@@ -39,19 +45,25 @@ impl<'a, 'm> RouteSearch<'a, 'm> {
         key: &'m str,
         headers: &'m [Header],
     ) -> Option<Self> {
-        let exchange = exchanges.get(first)?;
+        let (name, exchange) = exchanges.get_key_value(first)?;
         Some(Self {
             exchanges,
             first,
             key,
             headers,
-            matcher: Matcher::new(exchange.config.kind, &exchange.trie, key, headers),
-            alternate: exchange.config.alternate.as_deref(),
+            matcher: Matcher::new(exchange, key, headers),
+            unmatched: Some((name, exchange)),
+            policies: None,
             targets: None,
             ahead: SmallVec::new(),
             entered: BTreeSet::new(),
             topics: BTreeSet::new(),
         })
+    }
+
+    /// Has it follow the policies of the namespace.
+    pub fn under(self, policies: Option<&'a Named>) -> Self {
+        Self { policies, ..self }
     }
 
     /// Takes up to `steps` steps. Returns whether the search has ended.
@@ -75,13 +87,15 @@ impl<'a, 'm> RouteSearch<'a, 'm> {
         } else if let Some(reached) = self.matcher.next() {
             if let Some(node) = reached.filter(|node| node.has_targets()) {
                 self.targets = Some(node.targets());
-                self.alternate = None;
+                self.unmatched = None;
             }
-        } else if let Some(alternate) = self.alternate.take() {
-            self.enter(alternate);
-        } else if let Some(ExchangeState { config, trie, .. }) = self.ahead.pop() {
-            self.matcher = Matcher::new(config.kind, trie, self.key, self.headers);
-            self.alternate = config.alternate.as_deref();
+        } else if let Some((name, exchange)) = self.unmatched.take() {
+            if let Some(alternate) = exchange.alternate(name, self.policies) {
+                self.enter(alternate);
+            }
+        } else if let Some((name, exchange)) = self.ahead.pop() {
+            self.matcher = Matcher::new(exchange, self.key, self.headers);
+            self.unmatched = Some((name, exchange));
         } else {
             return false;
         }
@@ -90,7 +104,7 @@ impl<'a, 'm> RouteSearch<'a, 'm> {
 
     fn enter(&mut self, name: &'a str) {
         if name != self.first && self.entered.insert(name) {
-            self.ahead.extend(self.exchanges.get(name));
+            self.ahead.extend(self.exchanges.get_key_value(name));
         }
     }
 }

@@ -195,7 +195,10 @@ impl ServerBuilder {
     pub fn start(self, broker: &Broker, listeners: Vec<Listener>) -> Result<Server> {
         let definitions = self.definitions.clone();
         let connection_policy = self.into_policy(broker, &listeners)?;
-        if listeners.iter().any(|it| it.front_end() == FrontEnd::Amqp) {
+        if listeners
+            .iter()
+            .any(|it| matches!(it.front_end(), FrontEnd::Amqp | FrontEnd::RabbitMqApi))
+        {
             block_on(super::delete_transient(broker));
         }
         if let Some(definitions) = definitions {

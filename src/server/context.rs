@@ -56,6 +56,7 @@ pub struct ShardContext {
     pub sqs_attempts: sqs::Attempts,
     pub kafka: kafka::Coordinator,
     pub amqp: Arc<amqp::ServerWide>,
+    pub amqp_connections: amqp::OpenConnections,
     pub pools: Arc<ShardPools>,
     pub connections: Registry,
     /// How many of this shard's tasks wait for memory in a pool.
@@ -92,6 +93,7 @@ impl ShardContext {
             sqs_attempts: sqs::Attempts::default(),
             kafka: kafka::Coordinator::new(server.kafka_group_bytes, &pools),
             amqp: server.amqp,
+            amqp_connections: amqp::OpenConnections::default(),
             pools,
             connections: Registry::default(),
             memory_waiters: AtomicUsize::new(0),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 pub const SQS: &str = "aws:sqs:";
-pub const AMQP: &str = "amqp:";
+pub const AMQP: &str = crate::model::config::amqp::PREFIX;
 pub const KAFKA: &str = "kafka:";
 
 pub fn is_reserved(name: &str) -> bool {

@@ -43,6 +43,8 @@ pub enum FrontEnd {
     Amqp,
     /// Apache Kafka's protocol.
     Kafka,
+    /// RabbitMQ's management HTTP API.
+    RabbitMqApi,
 }
 
 impl FrontEnd {
@@ -69,7 +71,7 @@ impl FrontEnd {
                 ));
             }
             // These decide when they have read a request or a hello.
-            Self::Http | Self::Sqs | Self::Native => {}
+            Self::Http | Self::Sqs | Self::RabbitMqApi | Self::Native => {}
         }
         match self {
             Self::Http => Box::pin(http::serve(supervisor, stream, permit)),
@@ -77,6 +79,7 @@ impl FrontEnd {
             Self::Sqs => Box::pin(sqs::serve(supervisor, stream, permit)),
             Self::Amqp => Box::pin(amqp::serve(supervisor, stream, permit)),
             Self::Kafka => Box::pin(kafka::serve(supervisor, stream, permit)),
+            Self::RabbitMqApi => Box::pin(amqp::management::serve(supervisor, stream, permit)),
         }
     }
 
@@ -92,6 +95,8 @@ impl FrontEnd {
             (Self::Amqp, true) => "amqps",
             (Self::Kafka, false) => "kafka",
             (Self::Kafka, true) => "kafkas",
+            (Self::RabbitMqApi, false) => "rabbitmq-api+http",
+            (Self::RabbitMqApi, true) => "rabbitmq-api+https",
         }
     }
 }
@@ -105,6 +110,7 @@ impl FrontEnd {
             Self::Sqs => "sqs",
             Self::Amqp => "amqp",
             Self::Kafka => "kafka",
+            Self::RabbitMqApi => "rabbitmq-api",
         }
     }
 }
@@ -136,7 +142,7 @@ impl Protocol {
     /// to be charged by themselves.
     fn connection_bytes(&self) -> usize {
         let plain = match self.front_end {
-            FrontEnd::Http | FrontEnd::Sqs => 34 << 10,
+            FrontEnd::Http | FrontEnd::Sqs | FrontEnd::RabbitMqApi => 34 << 10,
             FrontEnd::Native | FrontEnd::Amqp | FrontEnd::Kafka => 16 << 10,
         };
         plain + self.tls.as_ref().map_or(0, |_| TLS_SESSION_BYTES)
@@ -230,7 +236,7 @@ impl Listener {
         self.socket.address().as_socket()
     }
 
-    /// What a client connects to. For SQS, the endpoint is what follows `sqs+`.
+    /// What a client connects to. For an API over HTTP, the endpoint is what follows the `+`.
     pub fn url(&self) -> String {
         match self.address() {
             Some(address) => format!(
@@ -339,6 +345,14 @@ pub struct Listeners {
     /// server. The nodes of a cluster share one.
     instance: String,
     urls: Vec<String>,
+    #[serde(skip)]
+    pub(super) tcp: Vec<TcpAddress>,
+}
+
+pub struct TcpAddress {
+    pub front_end: FrontEnd,
+    pub address: SocketAddr,
+    pub has_tls: bool,
 }
 
 impl Listeners {
@@ -348,6 +362,13 @@ impl Listeners {
         Self {
             instance,
             urls: listeners.iter().map(Listener::url).collect(),
+            tcp: Vec::from_iter(listeners.iter().filter_map(|it| {
+                Some(TcpAddress {
+                    front_end: it.front_end(),
+                    address: it.address()?,
+                    has_tls: it.has_tls(),
+                })
+            })),
         }
     }
 }

@@ -61,9 +61,11 @@ use ring::rand::{SecureRandom, SystemRandom};
 pub use tls::Tls;
 pub use users::Users;
 #[cfg(feature = "cli")]
-pub(crate) use users::digest_of;
+pub(crate) use users::{digest_of, hash_password};
 
 pub(crate) use self::admin::definitions::Definitions;
+#[cfg(feature = "cli")]
+pub(crate) use self::admin::definitions::is_rabbitmq_export;
 #[cfg(feature = "cli")]
 pub(crate) use self::admin::{ExportedMessage, MessageOut};
 use self::connection_policy::ConnectionPolicy;
@@ -130,7 +132,7 @@ impl Server {
         part: Part,
     ) -> Result<Self> {
         let speaks = |front_end| listeners.iter().any(|it| it.front_end() == front_end);
-        let has_amqp = speaks(FrontEnd::Amqp);
+        let has_amqp = speaks(FrontEnd::Amqp) || speaks(FrontEnd::RabbitMqApi);
         let has_kafka = speaks(FrontEnd::Kafka);
         let cluster_id = match &part {
             Part::Lone => None,

@@ -170,9 +170,14 @@ fn a_message_at_every_limit_is_delivered() {
         .ordering_key([1; 255])
         .dedupe_key([2; 255]);
     producer
-        .publish(message.header("large", vec![3_u8; MAX_HEADERS_BYTES - 32]))
+        .publish(message.header("large", vec![3_u8; (64 << 10) - 32]))
         .unwrap();
     assert_eq!(next(&consumer).body().len(), MAX_BODY_BYTES);
+    let header = vec![3_u8; MAX_HEADERS_BYTES - 32];
+    producer
+        .publish(Message::new("m").header("large", header.clone()))
+        .unwrap();
+    assert_eq!(next(&consumer).header("large"), Some(header.into()));
     producer
         .publish(Message::new("").delay(365 * 24 * HOUR))
         .unwrap();
@@ -196,7 +201,7 @@ fn going_past_a_limit_names_it_and_changes_nothing() {
     assert_fails(
         producer.send(Message::null().header("h", vec![0_u8; MAX_HEADERS_BYTES])),
         TooLarge,
-        "64 KiB",
+        "2 MiB",
     );
     assert_fails(
         producer.send(Message::null().delay(366 * 24 * HOUR)),

@@ -176,8 +176,8 @@ fn every_other_limit_is_named() {
             "255 bytes",
         ),
         (
-            json!({"body": "", "headers": {"h": "x".repeat(65_536)}}),
-            "64 KiB",
+            json!({"body": "", "headers": {"h": "x".repeat(2 << 20)}}),
+            "2 MiB",
         ),
     ] {
         queue

@@ -65,7 +65,7 @@ fn exchanges_and_bindings_are_listed_changed_and_deleted() {
         [(); 2].map(|()| exchange.post("/bindings", &binding).ok()["created"].take()),
         [true, false]
     );
-    let described = json!({"name": "x", "type": "headers", "alternate": "y", "autoDelete": false, "labels": {}, "stats": {"bindings": 2}});
+    let described = json!({"name": "x", "type": "headers", "alternate": "y", "hashHeader": null, "autoDelete": false, "labels": {}, "stats": {"bindings": 2}});
     assert_eq!(
         exchange.send("PUT", "", json!({"alternate": "y"})).ok(),
         described

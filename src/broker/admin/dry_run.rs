@@ -157,9 +157,7 @@ impl DryRun {
         let access = broker.access();
         access.require(Right::Admin, name)?;
         let old = self.exchange(broker, name);
-        if config.alternate != old.as_ref().and_then(|it| it.alternate.clone()) {
-            (config.alternate.iter()).try_for_each(|it| access.require(Right::Admin, it))?;
-        }
+        access.check_alternate(name, old.as_ref(), &config)?;
         catalog::check_exchange(name, old.as_ref(), &config)?;
         self.change_exchange(broker, name, ExchangeChange::Configure(config));
         Ok(())
@@ -176,16 +174,15 @@ impl DryRun {
                 format!("{cause}; define it too"),
             ))
         };
-        access.require(Right::Admin, name)?;
+        access.require_to_bind(name, binding)?;
         let Some(exchange) = self.router.get(namespace, name) else {
             return missing("exchange", name);
         };
         catalog::check_binding(name, exchange.config.kind, binding)?;
-        let (BindingTarget::Topic(target) | BindingTarget::Exchange(target)) = &binding.target;
-        access.require(Right::Admin, target)?;
+        let target = binding.target.name();
         let is_topic = || {
             self.directory.get(namespace, target).is_some()
-                || (self.topics).contains_key(&(namespace.clone(), target.as_str().into()))
+                || (self.topics).contains_key(&(namespace.clone(), target.into()))
         };
         match &binding.target {
             BindingTarget::Topic(_) if !is_topic() => return missing("topic or queue", target),

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use crate::broker::{Broker, Queue, Topic, missing};
 use crate::model::config::{DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::Result;
-use crate::model::policy::{Policy, PolicyRecord};
+use crate::model::policy::{self, Policy, PolicyRecord};
 use crate::model::rights::Right;
 
 impl Broker {
     /// The namespace's policies, by name.
     pub(crate) fn policies(&self) -> Result<Vec<(Arc<str>, Arc<Policy>)>> {
         let access = self.access();
-        access
-            .require_for_all(Right::Monitor)
-            .or_else(|_| access.require_for_all(Right::Admin))?;
+        if !access.is_policymaker() {
+            (access.require_for_all(Right::Monitor))
+                .or_else(|_| access.require_for_all(Right::Admin))?;
+        }
         let directory = self.catalog().snapshot();
         let policies = directory.policies.after(access.namespace(), "");
         Ok(policies
@@ -27,28 +28,43 @@ impl Broker {
         Ok(found.ok_or_else(|| missing("policy", name))?.1)
     }
 
+    /// The name of the one that applies to an exchange.
+    pub(crate) fn policy_of_exchange(&self, exchange: &str) -> Option<Arc<str>> {
+        let directory = self.catalog().snapshot();
+        let policies = directory.policies.of(self.access().namespace())?;
+        Some(policy::for_exchange(policies, exchange)?.0.clone())
+    }
+
     /// Checks the caller's rights for making a policy, or with `None` for deleting one.
-    ///
-    /// A policy can reach any queue. Whoever has it redirect dead letters could thereby read every
-    /// queue and write to any other.
     pub(crate) fn policy_change(&self, name: &str, policy: Option<Policy>) -> Result<PolicyRecord> {
         let access = self.access();
-        access.require_for_all(Right::Admin)?;
-        if policy.as_ref().is_some_and(Policy::sets_dead_letters) {
-            access.require_for_all(Right::Consume)?;
-            access.require_for_all(Right::Publish)?;
-        }
-        let reads_some = access
-            .patterns(Right::Consume)
-            .is_some_and(|it| !it.is_empty());
-        if reads_some && policy.as_ref().is_some_and(Policy::sets_bounds) {
-            access.require_for_all(Right::Consume)?;
+        let current = self.policy(name).ok();
+        let is_rabbitmq = |it: &Policy| it.spec().rabbitmq.is_some();
+        let are_rabbitmq = policy.iter().chain(current.as_deref()).all(is_rabbitmq);
+        if !(are_rabbitmq && access.is_policymaker()) {
+            self.check_policy_rights(policy.as_ref())?;
         }
         Ok(PolicyRecord {
             namespace: access.namespace().clone(),
             name: name.into(),
             policy: policy.map(Arc::new),
         })
+    }
+
+    /// A policy can reach any queue. Whoever has it redirect messages could thereby read every
+    /// queue and write to any other.
+    fn check_policy_rights(&self, policy: Option<&Policy>) -> Result<()> {
+        let access = self.access();
+        access.require_for_all(Right::Admin)?;
+        if policy.is_some_and(Policy::redirects_messages) {
+            access.require_for_all(Right::Consume)?;
+            access.require_for_all(Right::Publish)?;
+        }
+        let reads_some = (access.patterns(Right::Consume)).is_some_and(|it| !it.is_empty());
+        if reads_some && policy.is_some_and(Policy::sets_bounds) {
+            access.require_for_all(Right::Consume)?;
+        }
+        Ok(())
     }
 
     /// Returns once the changes are in effect on every topic.

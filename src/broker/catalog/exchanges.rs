@@ -61,6 +61,14 @@ pub fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConf
     new.alternate
         .iter()
         .try_for_each(|alternate| limits::check_name("alternate exchange", alternate))?;
+    if let Some(header) = &new.hash_header {
+        limits::check_name("hashHeader", header)?;
+        if new.kind != ExchangeKind::ConsistentHash {
+            return Err(Error::invalid(
+                "hashHeader is only for an exchange of type \"consistentHash\"",
+            ));
+        }
+    }
     let Some(old) = old.filter(|old| old.kind != new.kind) else {
         return Ok(());
     };
@@ -71,6 +79,11 @@ pub fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConf
 }
 
 pub fn check_binding(name: &str, kind: ExchangeKind, binding: &Binding) -> Result<()> {
+    if kind == ExchangeKind::ConsistentHash && binding.weight().is_none() {
+        return Err(Error::invalid(format!(
+            "the key of a binding to {name:?} is its weight, and must be a whole number from 1"
+        )));
+    }
     if kind == ExchangeKind::Headers
         || (binding.headers.is_empty() && binding.header_match == HeaderMatch::All)
     {

@@ -106,7 +106,8 @@ impl Installer {
             for cell in before.after(namespace, "") {
                 let state = cell.load_full();
                 let old = state.overridden.as_ref().map(|it| (&it.name, &it.policy));
-                if old != policies.find(namespace, &cell.name, state.queue_group().is_some()) {
+                let is_queue = state.queue_group().is_some();
+                if old != policies.find(namespace, &cell.name, &state.record.config, is_queue) {
                     let (topic, groups) = state.own_records();
                     changed.push(self.put_topic(directory, topic, groups));
                 }

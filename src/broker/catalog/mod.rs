@@ -35,7 +35,6 @@ use super::access::Access;
 use super::directory::{Directory, Key, TopicCell};
 use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::Result;
-use crate::model::exchange::{Binding, BindingTarget};
 use crate::model::ids::{GroupId, TopicId};
 use crate::model::policy::PolicyRecord;
 use crate::model::rights::Right;
@@ -133,10 +132,10 @@ impl CatalogHandle {
         name: &str,
         declaration: ExchangeDeclaration,
     ) -> Result<bool> {
-        access.require(Right::Admin, name)?;
-        if let ExchangeDeclaration::Binding(Binding { target, .. }) = &declaration {
-            let (BindingTarget::Topic(target) | BindingTarget::Exchange(target)) = target;
-            access.require(Right::Admin, target)?;
+        match &declaration {
+            ExchangeDeclaration::Binding(binding) => access.require_to_bind(name, binding)?,
+            ExchangeDeclaration::NoBinding(binding) => access.require_to_unbind(name, binding)?,
+            _ => access.require(Right::Admin, name)?,
         }
         let key = (access.namespace().clone(), name.into());
         self.ask(|reply| {

@@ -51,17 +51,20 @@ pub fn lay_over(
     groups: &mut [GroupRecord],
 ) -> Option<Overridden> {
     let group = queue_group(topic, groups);
-    let (name, policy) = policies.find(&topic.namespace, &topic.name, group.is_some())?;
+    let (name, policy) = policies.find(
+        &topic.namespace,
+        &topic.name,
+        &topic.config,
+        group.is_some(),
+    )?;
     let overridden = Overridden {
         name: name.clone(),
         policy: policy.clone(),
         topic: topic.config.clone(),
         queue_group: group.as_ref().map(|it| it.config.clone()),
     };
-    policy.apply_to_topic(Arc::make_mut(&mut topic.config));
-    if let Some(group) = group {
-        policy.apply_to_queue(&topic.config, Arc::make_mut(&mut group.config));
-    }
+    let group = group.map(|it| Arc::make_mut(&mut it.config));
+    policy.apply(Arc::make_mut(&mut topic.config), group);
     Some(overridden)
 }
 
@@ -80,10 +83,12 @@ pub fn check_in_effect(
     let Some(Overridden { name, .. }) = lay_over(policies, &mut topic, &mut groups) else {
         return Ok(None);
     };
-    check_groups_fit(&topic.config, &groups).map_err(|error| {
-        let message = format!("policy {name:?} does not fit {:?}: {error}", topic.name);
-        Error::new(ErrorKind::Conflict, message)
-    })?;
+    let fits = topic.config.check_empty_capacity();
+    fits.and_then(|()| check_groups_fit(&topic.config, &groups))
+        .map_err(|error| {
+            let message = format!("policy {name:?} does not fit {:?}: {error}", topic.name);
+            Error::new(ErrorKind::Conflict, message)
+        })?;
     Ok(Some(groups))
 }
 

@@ -97,7 +97,7 @@ async fn reachable_topics<'a>(
         else {
             continue;
         };
-        unvisited.extend(state.config.alternate.as_deref());
+        unvisited.extend(state.alternate(name, directory.policies.of(namespace)));
         for binding in &state.bindings {
             match &binding.target {
                 BindingTarget::Topic(name) => _ = topics.insert(name.as_str()),

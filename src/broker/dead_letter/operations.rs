@@ -138,7 +138,7 @@ impl Group {
     }
 
     /// Waits briefly for the dead letters that are still being moved.
-    pub(in crate::broker) async fn await_arrivals(&self) -> Result<()> {
+    pub(crate) async fn await_arrivals(&self) -> Result<()> {
         self.await_moves(ARRIVAL_TIMEOUT).await.map(drop)
     }
 

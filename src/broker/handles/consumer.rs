@@ -265,6 +265,22 @@ impl Consumer {
         })
     }
 
+    /// The receipt of the latest lease of the same message, unless that lease never runs out.
+    #[cfg(feature = "server")]
+    pub(crate) async fn latest_receipt(&self, earlier: Receipt) -> Result<Option<Receipt>> {
+        let find = crate::shard::operation::FindTimedLease {
+            group: self.group.id(),
+            offset: earlier.offset,
+        };
+        let token = self
+            .group
+            .topic()
+            .handle(earlier.partition)?
+            .call(find)
+            .await?;
+        Ok(token.map(|token| Receipt { token, ..earlier }))
+    }
+
     pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         self.check(receipt)?;
         verdict.check()?;

@@ -13,9 +13,8 @@ use crate::broker::{Broker, Topic, missing};
 #[cfg(doc)]
 use crate::model::error::ErrorKind;
 use crate::model::error::Result;
-use crate::model::exchange::{Binding, BindingTarget, ExchangeConfig, Routed};
+use crate::model::exchange::{Binding, ExchangeConfig, Routed};
 use crate::model::message::Message;
-use crate::model::rights::Right;
 use crate::router::ExchangeState;
 use crate::shard::run_at_once;
 
@@ -89,14 +88,10 @@ impl Exchange {
         edit: impl FnOnce(Option<ExchangeConfig>) -> Result<ExchangeConfig> + Send + 'static,
     ) -> Result<Self> {
         let access = broker.access().clone();
+        let own_name = name.to_owned();
         let checked_edit = move |current: Option<ExchangeConfig>| {
-            let old_alternate = current.as_ref().and_then(|it| it.alternate.clone());
-            let config = edit(current)?;
-            if let Some(alternate) = &config.alternate
-                && config.alternate != old_alternate
-            {
-                access.require(Right::Admin, alternate)?;
-            }
+            let config = edit(current.clone())?;
+            access.check_alternate(&own_name, current.as_ref(), &config)?;
             Ok(config)
         };
         let exchange = Self::new(broker, name);
@@ -168,10 +163,7 @@ impl Exchange {
             after.map_or(Bound::Unbounded, Bound::Excluded),
             Bound::Unbounded,
         );
-        let is_seen = |Binding {
-                           target: BindingTarget::Topic(name) | BindingTarget::Exchange(name),
-                           ..
-                       }: &Binding| { self.broker.access().can_see(name) };
+        let is_seen = |it: &Binding| self.broker.access().can_see(it.target.name());
         self.look(|it| {
             it.bindings
                 .range::<Binding, _>(rest)
@@ -180,6 +172,19 @@ impl Exchange {
                 .map(|it| Binding::clone(it))
                 .collect()
         })
+    }
+
+    /// The bindings that lead to `target`, each with its exchange, as far as the caller may see.
+    #[cfg(feature = "server")]
+    pub(crate) fn bindings_to(
+        broker: &Broker,
+        target: &crate::BindingTarget,
+    ) -> Vec<(Arc<Binding>, Arc<str>)> {
+        let access = broker.access();
+        let directory = broker.catalog().snapshot();
+        let mut bindings = directory.router.leading_to(access.namespace(), target);
+        bindings.retain(|(_, exchange)| access.can_see(exchange));
+        bindings
     }
 
     pub(crate) fn binding_count(&self) -> Result<usize> {
@@ -191,8 +196,11 @@ impl Exchange {
         run_at_once(self.route_async(routing_key, message))
     }
 
+    /// It leaves out the topics that the caller may not see.
     pub(crate) async fn route_async(&self, key: &str, message: &Message) -> Result<Vec<Topic>> {
-        Route::targets(&self.broker, &self.name, key, message.headers()).await
+        let mut topics = Route::targets(&self.broker, &self.name, key, message.headers()).await?;
+        topics.retain(|topic| self.broker.access().can_see(topic.name()));
+        Ok(topics)
     }
 
     /// Admits a copy to each topic, waiting for room in those whose `overflow` says so.

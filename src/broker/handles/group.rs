@@ -66,6 +66,14 @@ impl Group {
         self.handle.config().lease_ms
     }
 
+    /// Whether a nack that is, or is not, `permanent` can send a message to another queue.
+    #[cfg(feature = "server")]
+    pub(crate) fn may_dead_letter(&self, permanent: bool) -> bool {
+        let config = self.handle.config();
+        let may_run_out = config.max_attempts.is_some() || config.max_retry_age_ms.is_some();
+        config.keeps_dead_letters() && (permanent || may_run_out)
+    }
+
     #[cfg(feature = "server")]
     pub(crate) fn is_at_most_once(&self) -> bool {
         self.handle.config().delivery == crate::model::config::DeliveryMode::AtMostOnce
@@ -202,7 +210,7 @@ impl Group {
     /// Purges as [`purge_async`](Self::purge_async) does, but spares the messages that are leased.
     #[cfg(feature = "server")]
     pub(crate) async fn purge_waiting(&self) -> Result<u64> {
-        self.topic.require(Right::Admin)?;
+        self.topic.require(Right::Purge)?;
         let purged = self
             .topic
             .ask_all(operation::PurgeWaiting { group: self.id() })

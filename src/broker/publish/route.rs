@@ -2,6 +2,10 @@
 //!
 //! The first takes no lock and changes nothing, so a caller can check the topics, or publish to
 //! them in its own way.
+//!
+//! Invariant: the caller's rights are checked on the exchange alone. The handles of its topics have
+//! the broker's authority, so they are used only to publish this message, and their names are shown
+//! only to a caller that may see them.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -9,6 +13,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all, select};
 
 use crate::blocking::{block_on, block_on_for};
+use crate::broker::access::Access;
 use crate::broker::directory::Directory;
 use crate::broker::{Broker, Confirm, Topic, missing};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -17,7 +22,6 @@ use crate::model::header::Header;
 use crate::model::limits::{self, MAX_NAME_BYTES};
 use crate::model::message::{Message, Via};
 use crate::model::outcome::no_confirm;
-use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::router::RouteSearch;
 use crate::shard::yield_if_due;
@@ -31,6 +35,7 @@ pub struct Route {
     pub topics: Vec<Topic>,
     /// What each of them is to store. It names its exchange and its routing key.
     pub message: Message,
+    caller: Access,
 }
 
 impl Route {
@@ -51,7 +56,7 @@ impl Route {
         }
         let mut topics = Vec::new();
         for name in search.into_topics() {
-            topics.extend(open_target(broker, &directory, exchange, name)?);
+            topics.extend(open_target(broker, &directory, name));
             yield_if_due().await;
         }
         Ok(topics)
@@ -70,9 +75,8 @@ impl Route {
             return Ok(None);
         }
         let names = search.into_topics().into_iter();
-        let topics =
-            names.filter_map(|name| open_target(broker, &directory, exchange, name).transpose());
-        topics.collect::<Result<_>>().map(Some)
+        let topics = names.filter_map(|name| open_target(broker, &directory, name));
+        Ok(Some(topics.collect()))
     }
 
     /// Routes a message, and publishes nothing.
@@ -88,15 +92,20 @@ impl Route {
             routing_key: routing_key.to_owned(),
         };
         message.options.get_or_insert_default().via = Some(via);
-        Ok(Self { topics, message })
+        Ok(Self {
+            topics,
+            message,
+            caller: broker.access().clone(),
+        })
     }
 
     /// Whether every topic would accept the message if it had room.
     pub async fn check(&self) -> Result<()> {
         for topic in &self.topics {
-            let named =
-                |error: Error| Error::new(error.kind(), format!("for {:?}: {error}", topic.name()));
-            topic.producer().check(&self.message).map_err(named)?;
+            topic.producer().check(&self.message).map_err(|error| {
+                let named = Error::new(error.kind(), format!("for {:?}: {error}", topic.name()));
+                self.caller.hide_name(topic.name(), named)
+            })?;
             yield_if_due().await;
         }
         Ok(())
@@ -124,7 +133,11 @@ impl Route {
     /// `timeout` ends.
     pub async fn send(self, timeout: impl Future) -> Result<RoutedConfirm> {
         self.check_routable()?;
-        let Self { topics, message } = self;
+        let Self {
+            topics,
+            message,
+            caller,
+        } = self;
         let mut copies = Vec::new();
         for topic in topics {
             let admitted = topic.producer().try_send_async(&message).await;
@@ -141,7 +154,12 @@ impl Route {
             retries.push(async { *admitted = topic.producer().send_async(&message).await });
         }
         select(pin!(join_all(retries)), pin!(timeout)).await;
-        Ok(RoutedConfirm { copies })
+        for (topic, admitted) in &mut copies {
+            if let Err(error) = admitted {
+                *error = caller.hide_name(topic.name(), error.clone());
+            }
+        }
+        Ok(RoutedConfirm { copies, caller })
     }
 
     fn via(&self) -> Option<&Via> {
@@ -157,21 +175,17 @@ fn start_search<'a, 'm>(
     headers: &'m [Header],
 ) -> Result<RouteSearch<'a, 'm>> {
     let access = broker.access();
-    access.require(Right::Publish, exchange)?;
+    access.require_to_route(exchange, routing_key)?;
     limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
-    let search = (directory.router).search(access.namespace(), exchange, routing_key, headers);
-    search.ok_or_else(|| missing("exchange", exchange))
+    let namespace = access.namespace();
+    let search = (directory.router).search(namespace, exchange, routing_key, headers);
+    let search = search.ok_or_else(|| missing("exchange", exchange))?;
+    Ok(search.under(directory.policies.of(namespace)))
 }
 
-fn open_target(
-    broker: &Broker,
-    directory: &Directory,
-    exchange: &str,
-    name: &str,
-) -> Result<Option<Topic>> {
-    broker.access().require_to_route(exchange, name)?;
-    let cell = directory.get(broker.access().namespace(), name);
-    Ok(cell.map(|cell| Topic::new(broker.clone(), cell)))
+fn open_target(broker: &Broker, directory: &Directory, name: &str) -> Option<Topic> {
+    let cell = directory.get(broker.access().namespace(), name)?;
+    Some(Topic::new(broker.unrestricted(), cell))
 }
 
 /// The confirms of all the copies of a message. [`wait`](Self::wait) for it, `.await` it, or drop
@@ -181,6 +195,7 @@ fn open_target(
 #[derive(Clone, Debug)]
 pub struct RoutedConfirm {
     copies: Vec<(Topic, Result<Confirm<Published>>)>,
+    caller: Access,
 }
 
 impl RoutedConfirm {
@@ -211,7 +226,8 @@ impl RoutedConfirm {
         let mut deleted = None;
         for (topic, admitted) in &self.copies {
             yield_if_due().await;
-            match async { admitted.clone()?.await }.await {
+            let confirmed = async { admitted.clone()?.await }.await;
+            match confirmed.map_err(|error| self.caller.hide_name(topic.name(), error)) {
                 Ok(published) => stored.push(Routed {
                     topic: topic.name().to_owned(),
                     published,
@@ -235,7 +251,10 @@ impl RoutedConfirm {
             (None, Some(error)) if stored.is_empty() => {
                 Err(Error::new(ErrorKind::Unroutable, error.to_string()))
             }
-            (None, _) => Ok(stored),
+            (None, _) => {
+                stored.retain(|copy| self.caller.can_see(&copy.topic));
+                Ok(stored)
+            }
         }
     }
 }

@@ -92,6 +92,7 @@ pub struct Subscription {
     topic: Topic,
     /// A subscription to a topic's log has none, and takes no leases.
     consumer: Option<Consumer>,
+    rules: Option<Rules>,
     lease_kind: LeaseKind,
     counts_every_return: bool,
     credit: PushCredit,
@@ -133,6 +134,7 @@ impl Subscription {
             guard: consumer.as_ref().map(|it| it.group().add_consumer()).into(),
             topic: topic.clone(),
             consumer,
+            rules: options.rules,
             lease_kind: options.lease_kind,
             counts_every_return: options.counts_every_return,
             credit: PushCredit::new(options.limit, options.shared_limit),
@@ -167,8 +169,17 @@ impl Subscription {
         self.consumer.as_ref().expect("it subscribes to a group")
     }
 
+    pub fn rules(&self) -> Option<Rules> {
+        self.rules
+    }
+
     pub fn lease_kind(&self) -> LeaseKind {
         self.lease_kind
+    }
+
+    /// It is not while another is the single active consumer, or has a higher priority and room.
+    pub fn is_active(&self) -> bool {
+        self.membership.status().is_active
     }
 
     fn now(&self) -> Time {

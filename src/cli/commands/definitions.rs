@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::resource::with_query;
+use super::user::rabbitmq::{ExportedUsers, Report, take_users};
 use crate::cli::lines::read_text;
 use crate::cli::output::consent::Consent;
-use crate::cli::output::{counted, json_text, note, print};
+use crate::cli::output::{counted, escaped, json_text, note, print};
 use crate::cli::remote::Remote;
 use crate::client::Client;
 use crate::{Error, ErrorKind, Result};
@@ -39,8 +40,12 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Apply {
-    /// The file, or - for standard input
+    /// The file, or - for standard input. It may be a RabbitMQ export
     file: PathBuf,
+
+    /// The users file to add a RabbitMQ export's users to
+    #[arg(long, value_name = "FILE")]
+    users: Option<PathBuf>,
 
     /// Show what would change, and change nothing
     #[arg(long)]
@@ -71,16 +76,18 @@ impl Definitions {
 
 impl Apply {
     fn run(&self, remote: &Remote, client: &Client) -> Result<()> {
-        let text = read_text(Some(&self.file))?;
+        let in_file = |error: Error| match error.kind() {
+            ErrorKind::Unreachable => error,
+            _ if self.file.as_os_str() == "-" => error,
+            kind => Error::new(kind, format!("{}: {error}", self.file.display())),
+        };
+        let mut text = read_text(Some(&self.file))?;
+        let users = take_users(&mut text).map_err(in_file)?;
+        // So that nothing changes if the users file cannot be used.
+        self.write_users(users.as_ref(), true)?;
         let send = |is_dry_run: bool| {
             let request = json!({"definitions": text, "dryRun": is_dry_run, "delete": self.delete});
-            client
-                .call("POST", PATH, &request)
-                .map_err(|error| match error.kind() {
-                    ErrorKind::Unreachable => error,
-                    _ if self.file.as_os_str() == "-" => error,
-                    kind => Error::new(kind, format!("{}: {error}", self.file.display())),
-                })
+            client.call("POST", PATH, &request).map_err(in_file)
         };
         if self.delete && !self.dry_run && self.consent.is_needed() {
             let plan = send(true)?;
@@ -89,16 +96,53 @@ impl Apply {
                 self.consent.ask("Make these changes")?;
             }
         }
-        let reply = send(self.dry_run)?;
+        let mut reply = send(self.dry_run)?;
+        let report = self.write_users(users.as_ref(), self.dry_run)?;
+        if let Some(skipped) = reply["skipped"].as_array_mut() {
+            skipped.extend(report.skipped.into_iter().map(Value::from));
+        }
         if remote.json {
+            reply["users"] = json!(report.written);
             return remote.report(&reply, String::new);
+        }
+        for skipped in reply["skipped"].as_array().into_iter().flatten() {
+            note(format_args!(
+                "Not carried over: {}",
+                escaped(skipped.as_str().unwrap_or_default(), &[])
+            ));
         }
         let count = counted(reply["total"].as_u64().unwrap_or(0), "change");
         print(match (reply["total"] == 0, self.dry_run) {
             (true, _) => "there is nothing to change".to_owned(),
             (false, true) => format!("{}would make {count}", describe(&reply)),
             (false, false) => format!("{}made {count}", describe(&reply)),
-        })
+        })?;
+        if let Some(path) = self.users.as_deref().filter(|_| !report.written.is_empty()) {
+            let users = counted(report.written.len() as u64, "user");
+            print(match self.dry_run {
+                true => format!("would write {users} to {}", path.display()),
+                false => format!(
+                    "wrote {users} to {}; send a running server SIGHUP",
+                    path.display()
+                ),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn write_users(&self, users: Option<&ExportedUsers>, is_dry_run: bool) -> Result<Report> {
+        let users = users.filter(|it| it.count() > 0);
+        match (users, &self.users) {
+            (Some(users), Some(path)) => users.write(path, is_dry_run),
+            (Some(users), None) => Ok(Report {
+                skipped: vec![format!(
+                    "{}: give --users to add them to a users file",
+                    counted(users.count() as u64, "user")
+                )],
+                ..Report::default()
+            }),
+            (None, _) => Ok(Report::default()),
+        }
     }
 }
 

@@ -98,12 +98,16 @@ struct ExchangeFlags {
     exchange: String,
 
     /// How messages are compared with bindings; it cannot be changed later [default: direct]
-    #[arg(short = 't', long = "type", value_name = "TYPE", value_parser = ["direct", "fanout", "topic", "headers"])]
+    #[arg(short = 't', long = "type", value_name = "TYPE", value_parser = ["direct", "fanout", "topic", "headers", "consistentHash"])]
     kind: Option<String>,
 
     /// The exchange that takes what matches no binding, or none
     #[arg(long, value_name = "EXCHANGE")]
     alternate: Option<String>,
+
+    /// The header that a consistentHash exchange hashes in place of the routing key, or none
+    #[arg(long, value_name = "NAME")]
+    hash_header: Option<String>,
 }
 
 impl ExchangeFlags {
@@ -112,12 +116,15 @@ impl ExchangeFlags {
             .kind
             .iter()
             .map(|kind| ("type".to_owned(), json!(kind)));
-        let alternate = self
-            .alternate
-            .iter()
-            .map(|name| Some(name).filter(|name| *name != "none"));
-        kind.chain(alternate.map(|name| ("alternate".to_owned(), json!(name))))
-            .collect()
+        let names = [
+            ("alternate", &self.alternate),
+            ("hashHeader", &self.hash_header),
+        ];
+        let names = names.into_iter().filter_map(|(setting, name)| {
+            let name = Some(name.as_ref()?).filter(|name| *name != "none");
+            Some((setting.to_owned(), json!(name)))
+        });
+        kind.chain(names).collect()
     }
 }
 

@@ -12,6 +12,7 @@ const COLUMNS: &[Column] = &[
     ("NAME", "/name"),
     ("PATTERN", "/pattern"),
     ("APPLIES TO", "/appliesTo"),
+    ("RABBITMQ", "/rabbitmq"),
     ("PRIORITY", "/priority"),
     ("SETTINGS", "/settings"),
 ];

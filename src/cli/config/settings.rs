@@ -23,6 +23,7 @@ pub const DEFAULT_HTTP: &str = "127.0.0.1:7680";
 const DEFAULT_NATIVE: &str = "127.0.0.1:7681";
 const DEFAULT_SQS: &str = "127.0.0.1:9324";
 const DEFAULT_AMQP: &str = "127.0.0.1:5672";
+const DEFAULT_RABBITMQ_API: &str = "127.0.0.1:15672";
 const DEFAULT_KAFKA: &str = "127.0.0.1:9092";
 
 #[derive(clap::Args, Deserialize, Debug, Default, PartialEq)]
@@ -67,6 +68,11 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_AMQP", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_AMQP)]
     #[serde(deserialize_with = "as_typed")]
     amqp: Option<String>,
+
+    /// Serve RabbitMQ's management HTTP API too [default address: 127.0.0.1:15672]
+    #[arg(long, env = "TOLVA_RABBITMQ_API", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_RABBITMQ_API)]
+    #[serde(deserialize_with = "as_typed")]
+    rabbitmq_api: Option<String>,
 
     /// Speak Kafka too [default address: 127.0.0.1:9092]
     #[arg(long, env = "TOLVA_KAFKA", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_KAFKA)]
@@ -268,6 +274,7 @@ impl Settings {
             native: self.native.or(fallback.native),
             sqs: self.sqs.or(fallback.sqs),
             amqp: self.amqp.or(fallback.amqp),
+            rabbitmq_api: self.rabbitmq_api.or(fallback.rabbitmq_api),
             kafka: self.kafka.or(fallback.kafka),
             kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
             amqp_delayed_size: self.amqp_delayed_size.or(fallback.amqp_delayed_size),
@@ -325,6 +332,7 @@ impl Settings {
             ),
             (FrontEnd::Sqs, self.sqs.as_deref()),
             (FrontEnd::Amqp, self.amqp.as_deref()),
+            (FrontEnd::RabbitMqApi, self.rabbitmq_api.as_deref()),
             (FrontEnd::Kafka, self.kafka.as_deref()),
         ];
         let tcp = addresses

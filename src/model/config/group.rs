@@ -277,9 +277,7 @@ impl GroupConfig {
         topic: &super::TopicConfig,
         names: impl Fn(&str) -> bool,
     ) {
-        if self.dead_letter_exchange.is_some()
-            && topic.labels.contains_key(super::AMQP_QUEUE_TYPE_LABEL)
-        {
+        if self.dead_letter_exchange.is_some() && super::amqp::queue_type(topic).is_some() {
             self.dead_letter_expired |= !names("deadLetterExpired");
             self.dead_letter_dropped |= !names("deadLetterDropped") && !topic.counts_leased;
         }

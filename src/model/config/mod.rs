@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use super::time::to_ms;
 
+#[cfg(feature = "engine")]
+pub mod amqp;
 mod backoff;
 mod group;
 mod topic;
@@ -17,9 +19,6 @@ pub use topic::{Durability, Overflow, Retention, TopicConfig};
 
 /// The name of a queue's one group.
 pub const DEFAULT_GROUP: &str = "default";
-/// The label that every queue has which was declared through AMQP.
-#[cfg(feature = "engine")]
-pub const AMQP_QUEUE_TYPE_LABEL: &str = "amqp:x-queue-type";
 
 /// The settings of a queue: those of a topic, and of its one group.
 ///

@@ -69,8 +69,9 @@ pub struct TopicConfig {
     /// a delay.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_age_ms: Option<u64>,
-    /// The most messages retained, over all partitions.
-    #[cfg_attr(feature = "server", schemars(range(min = 1)))]
+    /// The most messages retained, over all partitions. With 0, a message is kept only if a
+    /// consumer is waiting for it; that needs `countsLeased` to be false, and an `overflow` that
+    /// does not block.
     pub max_messages: Option<u64>,
     /// The most bytes retained, over all partitions.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
@@ -134,6 +135,13 @@ impl TopicConfig {
             && (self.max_messages.or(self.max_bytes).is_some() || !self.is_durable())
     }
 
+    /// A topic that blocks, or that counts leased messages, could do nothing with a capacity of 0.
+    pub(crate) fn check_empty_capacity(&self) -> Result<()> {
+        let least = self.counts_leased || self.overflow == Overflow::Block;
+        let most = self.max_messages.unwrap_or(1);
+        limits::check_range("maxMessages", most, least.into(), u64::MAX)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         limits::check_range(
             "partitions",
@@ -141,11 +149,8 @@ impl TopicConfig {
             1,
             MAX_PARTITIONS.into(),
         )?;
-        for (name, limit) in [
-            ("maxAgeMs", self.max_age_ms),
-            ("maxMessages", self.max_messages),
-            ("maxBytes", self.max_bytes),
-        ] {
+        self.check_empty_capacity()?;
+        for (name, limit) in [("maxAgeMs", self.max_age_ms), ("maxBytes", self.max_bytes)] {
             limits::check_range(name, limit.unwrap_or(1), 1, u64::MAX)?;
         }
         limits::check_labels(&self.labels)?;

@@ -418,7 +418,6 @@ impl AckState {
                 is_pinned: false,
                 schedule_position: grant.schedule_position,
                 requeues_at_back: grant.requeues_at_back,
-                is_extended: false,
                 clean_closes: earlier.map_or(0, |it| it.clean_closes),
                 seen: match earlier.map(|it| it.seen) {
                     None | Some(Seen::Never) => Seen::UnderLastLease,
@@ -448,7 +447,6 @@ impl AckState {
                 offset,
                 DeliveryState {
                     phase: Phase::Leased { until },
-                    is_extended: true,
                     ..delivery
                 },
             );

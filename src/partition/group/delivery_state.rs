@@ -11,7 +11,6 @@ use crate::partition::record::OffsetAndSize;
 
 /// The flags of a stored [`DeliveryState`]. Format 1 had only the first.
 const FOLLOWS: u8 = 1;
-const EXTENDED: u8 = 2;
 const HAS_FAILURE: u8 = 4;
 const MADE_DUE: u8 = 8;
 
@@ -33,8 +32,6 @@ pub struct DeliveryState {
     pub schedule_position: Option<SchedulePosition>,
     /// Its last lease asked for a requeue at the back of the queue. Not durable.
     pub requeues_at_back: bool,
-    /// Its current lease has been extended.
-    pub is_extended: bool,
     /// How often it was the oldest delivery of a consumer that closed cleanly. Not durable.
     pub clean_closes: u8,
     /// Not durable.
@@ -79,7 +76,6 @@ impl DeliveryState {
             is_pinned: false,
             schedule_position: None,
             requeues_at_back: false,
-            is_extended: false,
             clean_closes: 0,
             seen: Seen::Earlier,
             holder: None,
@@ -134,7 +130,6 @@ impl Codec for DeliveryState {
         self.token.put(out);
         self.size.put(out);
         let flags = (u8::from(self.follows) * FOLLOWS)
-            | (u8::from(self.is_extended) * EXTENDED)
             | (u8::from(self.has_failure) * HAS_FAILURE)
             | (u8::from(self.was_made_due) * MADE_DUE);
         flags.put(out);
@@ -153,7 +148,6 @@ impl Codec for DeliveryState {
             first_at,
             token,
             follows: flags & FOLLOWS != 0,
-            is_extended: flags & EXTENDED != 0,
             has_failure: flags & HAS_FAILURE != 0,
             was_made_due: flags & MADE_DUE != 0,
             has_older_receipt: attempts > 1,

@@ -10,7 +10,7 @@
 //!
 //! - A receipt settles its message only while it has the message's latest token.
 //! - When a message of a run is requeued, the messages after it are requeued too, and use no
-//!   attempt. So a key keeps its order. After a timeout, those whose leases last longer keep them.
+//!   attempt. So a key keeps its order. After a timeout, those whose leases still run keep them.
 
 use super::ack_state::{DeliveryState, Phase};
 use super::context::GroupContext;
@@ -222,7 +222,7 @@ impl<'a> Settler<'a> {
         } else {
             let now = self.now;
             self.return_followers(offset, delivery.token, |follower| {
-                nack.is_timeout && follower.is_extended && follower.is_leased_after(now)
+                nack.is_timeout && follower.is_leased_after(now)
             });
             self.fail(offset, delivery, nack);
         }

@@ -6,7 +6,8 @@ use super::ack_state::Phase;
 use super::schedule::due_in;
 use super::state::GroupState;
 use crate::model::config::Order;
-use crate::model::ids::ConnectionId;
+use crate::model::ids::{ConnectionId, Offset};
+use crate::model::receipt::Token;
 use crate::model::status::{MessageState, MessageStatus};
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
@@ -73,6 +74,13 @@ fn is_blocked(group: &GroupState, message: &StoredMessage) -> Option<bool> {
         }
         Order::Key | Order::None => Some(false),
     }
+}
+
+/// The token of a message's latest lease, unless that never runs out.
+pub fn timed_lease(group: &GroupState, offset: Offset) -> Option<Token> {
+    let delivery = group.ack_state().delivery(offset)?;
+    let is_endless = matches!(delivery.phase, Phase::Leased { until } if until == Time::NEVER);
+    (delivery.attempts > 0 && !is_endless).then_some(delivery.token)
 }
 
 pub fn count_leases(group: &GroupState) -> BTreeMap<ConnectionId, u64> {

@@ -99,6 +99,7 @@ fn fits(kind: ExchangeKind, binding: &Binding, message: &Probe) -> bool {
         (Topic, _) => backtrack(&words(&binding.key), &words(key)),
         (Headers, HeaderMatch::All) => binding.headers.iter().all(has),
         (Headers, HeaderMatch::Any) => binding.headers.iter().any(has),
+        (ExchangeKind::ConsistentHash, _) => unreachable!("hashing has tests of its own"),
     }
 }
 

@@ -16,13 +16,16 @@ use crate::model::death::{Death, DeathCause, Deaths};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::header::{Header, HeaderValue};
 use crate::model::ids::{GroupId, MessageId, Offset, PartitionId, TopicId};
-use crate::model::limits::{self, MAX_HEADERS_BYTES, MAX_NAME_BYTES};
+use crate::model::limits::{self, MAX_NAME_BYTES};
 use crate::model::message::{Due, Imported, Message, Options, Via};
 #[cfg(feature = "cli")]
 use crate::model::packed::Packing;
 use crate::model::stored::{DeadLetter, StoredMessage};
 use crate::model::time::WallTime;
 use crate::server::amqp;
+
+/// An envelope may take as much as an AMQP frame does, which is half of this.
+const MAX_HISTORY_BYTES: usize = 256 << 10;
 
 /// Where a replay returns a dead letter.
 pub type Home = (PartitionId, GroupId);
@@ -274,7 +277,7 @@ impl ExportedMessage {
         limits::check_size(
             "its deadLetter, deaths and envelope",
             history_bytes,
-            2 * MAX_HEADERS_BYTES,
+            MAX_HISTORY_BYTES,
         )?;
         let due_ms = self.deliver_at_ms.unwrap_or(0).max(target.now.as_ms());
         let published_at = self.published_at_ms.map_or(target.now, WallTime::from_ms);

@@ -23,9 +23,13 @@ mod whole_numbers;
 pub use self::call::Call;
 #[cfg(feature = "cli")]
 pub use self::exported::ExportedMessage;
+pub use self::handlers::connections::close_by_id as close_connection;
 pub use self::handlers::exchanges::routed_json;
+pub use self::handlers::health::check_ready;
 #[cfg(feature = "cli")]
 pub use self::handlers::message::MessageOut;
+pub use self::handlers::policies::{change as change_policy, parse as parse_policy};
+pub use self::input::from_json;
 pub use self::reply::{Failure, Reply, is_retryable, status};
 #[cfg(test)]
 pub use self::routes::ROUTES;

@@ -16,7 +16,15 @@ const MERGED: [&str; 2] = ["backoff", "labels"];
 #[derive(Clone)]
 pub struct Patch {
     named: Map<String, Value>,
-    merges: bool,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Replaces,
+    Merges,
+    /// It changes nothing that exists.
+    OnlyCreates,
 }
 
 impl Patch {
@@ -29,15 +37,51 @@ impl Patch {
         }
         Ok(Self {
             named,
-            merges: false,
+            mode: Mode::Replaces,
         })
+    }
+
+    /// Gives something new all of `config`, and leaves what exists as it is.
+    pub fn for_new(config: &impl Serialize) -> Self {
+        Self {
+            named: fields_of(config),
+            mode: Mode::OnlyCreates,
+        }
+    }
+
+    /// Whether it leaves `current` as it is, although that differs from what it would create.
+    pub fn spares_other_settings(&self, current: &impl Serialize) -> bool {
+        // The broker chooses the durability, and only the labels that hold arguments count.
+        let compared = |name: &str, value: &Value| match (name, value) {
+            ("durability", _) => Value::Null,
+            ("labels", Value::Object(labels)) => {
+                let labels = labels
+                    .iter()
+                    .filter(|(name, _)| name.starts_with("amqp:x-"));
+                labels
+                    .map(|(name, it)| (name.clone(), it.clone()))
+                    .collect()
+            }
+            _ => value.clone(),
+        };
+        let differs = |(name, value): (&String, &Value)| {
+            (self.named.get(name)).is_some_and(|it| compared(name, it) != compared(name, value))
+        };
+        self.mode == Mode::OnlyCreates && fields_of(current).iter().any(differs)
+    }
+
+    fn spared<T: Clone>(&self, current: &Option<T>) -> Option<T> {
+        current
+            .as_ref()
+            .filter(|_| self.mode == Mode::OnlyCreates)
+            .cloned()
     }
 
     /// Has it change only the fields that it names of `backoff` and `labels`. There, `null` removes
     /// one.
     pub fn merging(self) -> Self {
         Self {
-            merges: true,
+            mode: Mode::Merges,
             ..self
         }
     }
@@ -51,7 +95,7 @@ impl Patch {
         let patched = |(name, current): (String, Value)| {
             let value = match (current, self.named.get(&name).cloned()) {
                 (Value::Object(mut fields), Some(Value::Object(changes)))
-                    if self.merges && MERGED.contains(&name.as_str()) =>
+                    if self.mode == Mode::Merges && MERGED.contains(&name.as_str()) =>
                 {
                     fields.extend(changes);
                     fields.retain(|_, value| !value.is_null());
@@ -84,20 +128,32 @@ impl Patch {
 
     /// This and the next two start from the defaults if there are no `current` settings.
     pub fn edit_queue(&self, current: Option<QueueConfig>) -> Result<QueueConfig> {
+        if let Some(spared) = self.spared(&current) {
+            return Ok(spared);
+        }
         let QueueConfig { topic, group } = current.unwrap_or_default();
-        let topic = self.edit_topic(Some(topic))?;
+        let topic = self.apply_to_topic(&topic)?;
         let group = self.apply_to_default_group(&group, &topic)?;
         Ok(QueueConfig { topic, group })
     }
 
     pub fn edit_topic(&self, current: Option<TopicConfig>) -> Result<TopicConfig> {
-        let current = current.unwrap_or_else(|| self.new_topic());
-        let mut config = self.apply(&current)?;
+        match self.spared(&current) {
+            Some(spared) => Ok(spared),
+            None => self.apply_to_topic(&current.unwrap_or_else(|| self.new_topic())),
+        }
+    }
+
+    fn apply_to_topic(&self, current: &TopicConfig) -> Result<TopicConfig> {
+        let mut config = self.apply(current)?;
         labels::keep_reserved(&current.labels, &mut config.labels);
         Ok(config)
     }
 
     pub fn edit_exchange(&self, current: Option<ExchangeConfig>) -> Result<ExchangeConfig> {
+        if let Some(spared) = self.spared(&current) {
+            return Ok(spared);
+        }
         let current = current.unwrap_or_default();
         let mut config = self.apply(&current)?;
         labels::keep_reserved(&current.labels, &mut config.labels);

@@ -13,6 +13,7 @@ use super::fault::{Outcome, refused};
 use super::wire::fields::{Fields, Put, Table, find};
 use super::wire::frame::Framer;
 use super::wire::properties::{Properties, Property};
+use crate::model::config::amqp::ttl;
 use crate::model::death::{Death, DeathCause, Deaths};
 use crate::model::error::Result;
 use crate::model::gather::Gather;
@@ -39,17 +40,6 @@ const DEDUPE_KEY: &str = "x-dedupe-key";
 const TENANT: &str = "x-tolva-tenant";
 /// RabbitMQ's limit: ten years.
 pub const MAX_TTL_MS: u64 = 315_360_000_000;
-/// A time to live of 0 means "only if a consumer is ready", and a message must outlive its sync to
-/// find out.
-const BRIEF_TTL: Duration = Duration::from_millis(100);
-
-pub fn ttl(ms: u64) -> Duration {
-    if ms == 0 {
-        BRIEF_TTL
-    } else {
-        Duration::from_millis(ms)
-    }
-}
 
 /// `list` is what `properties` were read from, unless they have been changed. Also returns the keys
 /// of `CC` and `BCC`.
@@ -274,6 +264,13 @@ impl<'a> Outgoing<'a> {
                 _ => self.rebuild_properties(out),
             },
         );
+    }
+
+    /// Its list of properties, as a delivery has it.
+    pub fn property_list(&self) -> Vec<u8> {
+        let mut list = Vec::new();
+        self.rebuild_properties(&mut list);
+        list
     }
 
     fn rebuild_properties(&self, out: &mut Vec<u8>) {

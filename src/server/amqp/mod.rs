@@ -7,13 +7,15 @@ mod connection;
 mod consume;
 pub(crate) mod content;
 mod fault;
+pub(super) mod management;
 mod publish;
 mod topology;
 pub(crate) mod wire;
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Mutex;
 
 use base64::prelude::*;
@@ -29,14 +31,17 @@ use self::fault::{Code, Fault};
 use self::publish::blocked::BlockedBodies;
 pub use self::publish::holding::{HeldTotals, totals as held_totals};
 use self::publish::replies::ReplyAddresses;
-pub(super) use self::topology::lifetimes::{delete_transient, is_transient, resume};
+pub(super) use self::topology::json;
+pub(super) use self::topology::lifetimes::{
+    delete_transient, is_transient, resume, watch_expiring_queues,
+};
 use self::wire::frame::PROTOCOL_HEADER;
 use self::wire::method::id;
 use super::connection_policy::ConnectionPermit;
 use super::output::{Output, READ_AFTER_WRITE_FAILURE};
 use super::supervisor::Supervisor;
 use crate::broker::subscription::Disconnect;
-use crate::model::ids::TopicId;
+use crate::model::ids::{ConnectionId, TopicId};
 use crate::runtime::net::Stream;
 
 /// What all of a server's AMQP connections share.
@@ -46,7 +51,12 @@ pub struct ServerWide {
     routed_queues: Mutex<BTreeSet<TopicId>>,
     reply_addresses: ReplyAddresses,
     blocked_bodies: BlockedBodies,
+    rates: management::Rates,
 }
+
+/// One shard's open connections.
+#[derive(Default)]
+pub struct OpenConnections(RefCell<BTreeMap<ConnectionId, Weak<Connection>>>);
 
 pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
     let context = &supervisor.context;
@@ -67,7 +77,7 @@ pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Co
     let timeout = context.connection_policy.handshake_timeout;
     match context.wait(timeout, Box::pin(handshake)).await {
         Some(Ok(negotiated)) => {
-            let connection = Connection::new(Session::new(&supervisor, negotiated));
+            let connection = Connection::open(Session::new(&supervisor, negotiated));
             Box::pin(run(connection, input, stream)).await
         }
         Some(Err(fault)) => {
@@ -78,7 +88,7 @@ pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Co
     }
 }
 
-async fn run(connection: Connection, mut input: Input, stream: Stream) {
+async fn run(connection: Rc<Connection>, mut input: Input, stream: Stream) {
     let session = &connection.session;
     let forced = |why: &str| End::Fault(Code::ConnectionForced.because(why));
     let end = {
@@ -96,12 +106,14 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
             End::Lost
         });
         let watching = pin!(session.run_heartbeats().map(|()| End::Lost));
+        let deadlines = pin!(connection.enforce_ack_deadlines().map(|()| End::Lost));
         let revoked = session.negotiated.caller.clone().revoked();
         let revoked = pin!(revoked.map(|()| forced("the user has been changed or removed")));
         let closed = session.owner.closed();
         let closed = pin!(closed.map(|()| forced("an operator has closed the connection")));
-        let tasks: [std::pin::Pin<&mut dyn Future<Output = End>>; _] =
-            [reading, confirming, writing, watching, revoked, closed];
+        let tasks: [std::pin::Pin<&mut dyn Future<Output = End>>; _] = [
+            reading, confirming, writing, watching, deadlines, revoked, closed,
+        ];
         let ended = session.supervisor.run(select_all(tasks)).await;
         ended.map_or(End::Lost, |(end, ..)| end)
     };

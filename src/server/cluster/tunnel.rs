@@ -36,6 +36,7 @@ codec_enum!(FrontEnd {
     3 => Sqs,
     4 => Amqp,
     5 => Kafka,
+    6 => RabbitMqApi,
 });
 
 fn has_users(context: &ShardContext) -> bool {

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::{HeaderMap, Request};
 
 #[cfg(feature = "cluster")]
-use {super::FrontEnd, super::cluster::Forwarded, http_body_util::Either};
+use http_body_util::Either;
 
 use self::response::Response;
 use super::admin::{self, Call, Route};
@@ -40,19 +40,11 @@ async fn answer_or_forward(
         let route = admin::find(request.method(), request.uri().path());
         route.is_ok_and(|(route, _)| route.is_local())
     };
-    let context = &connection.supervisor.context;
-    if !context.is_standby() || is_local() {
+    if connection.supervisor.context.is_standby() && is_local() {
         return answer(connection, request).await.map(Either::Left);
     }
-    let forwarding = async {
-        web::check_origin(&context.connection_policy, request.headers())?;
-        connection.forward(FrontEnd::Http, request).await
-    };
-    match forwarding.await {
-        Ok(Forwarded::Local(request)) => answer(connection, request).await.map(Either::Left),
-        Ok(Forwarded::Answered(response)) => response.map(Either::Right),
-        Err(error) => Connection::close_after(response::error(&error)).map(Either::Left),
-    }
+    let refuse = |error| response::error(&error);
+    connection.answer_or_forward(request, answer, refuse).await
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response {

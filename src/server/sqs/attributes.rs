@@ -327,7 +327,7 @@ pub async fn read(
         .iter()
         .any(|name| name.starts_with("Approximate") && is_wanted(name));
     let stats = if needs_stats {
-        queue.stats_async().await?
+        count_messages(queue).await?
     } else {
         GroupStats::default()
     };
@@ -335,7 +335,10 @@ pub async fn read(
     let created = queue.topic().created_at().0 / 1_000_000;
     let numbers = [
         ("ApproximateNumberOfMessages", stats.visible),
-        ("ApproximateNumberOfMessagesNotVisible", stats.in_flight),
+        (
+            "ApproximateNumberOfMessagesNotVisible",
+            stats.in_flight + stats.moving,
+        ),
         ("ApproximateNumberOfMessagesDelayed", stats.delayed),
         ("CreatedTimestamp", created),
         ("LastModifiedTimestamp", created),
@@ -374,4 +377,15 @@ pub async fn read(
         .filter(|(name, _)| is_wanted(name))
         .map(|(name, value)| (name.to_owned(), value))
         .collect())
+}
+
+/// A message that is on its way to the dead-letter queue counts here until it has arrived. So that it
+/// rarely counts in both, this waits for it.
+async fn count_messages(queue: &Queue) -> SqsResult<GroupStats> {
+    let stats = queue.stats_async().await?;
+    if stats.moving == 0 {
+        return Ok(stats);
+    }
+    queue.await_arrivals().await?;
+    Ok(queue.stats_async().await?)
 }

@@ -212,11 +212,11 @@ fn check_name(name: &str) -> SqsResult<()> {
     let lower = name.to_ascii_lowercase();
     let rule = if lower.starts_with("aws.") || lower.starts_with("amazon.") {
         "You can't use message attribute names beginning with 'AWS.' or 'Amazon.'. These strings are reserved for internal use."
-    } else if name.len() > 256 || name.split('.').any(str::is_empty) {
+    } else if name.chars().count() > 256 || name.split('.').any(str::is_empty) {
         "Message (user) attribute names must have 1 to 256 characters, and no period at either end or beside another."
     } else if !name
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        .chars()
+        .all(|it| it.is_alphanumeric() || "-_.".contains(it))
     {
         "Message (user) attribute names can only contain upper and lower case letters, digits, periods, hyphens and underscores."
     } else {

@@ -17,6 +17,7 @@ use super::input::{required, within};
 use super::queues;
 use crate::blocking::lock;
 use crate::broker::{Broker, Queue, Redrive, RedriveAction, RedriveEnd, RedriveProgress};
+use crate::model::error::ErrorKind;
 use crate::model::ids::GroupId;
 use crate::model::page::Cursor;
 use crate::model::rights::Right;
@@ -267,6 +268,9 @@ async fn run(
     let running = pin!(context.until_stopped(contained(&context, moving)));
     let failure_reason = match select(running, pin!(revoked)).await {
         Either::Left((Some(Some(Ok(end))), _)) => failure_reason(end).map(str::to_owned),
+        Either::Left((Some(Some(Err(error))), _)) if error.kind() == ErrorKind::NotFound => {
+            Some("AWS.SimpleQueueService.NonExistentQueue".to_owned())
+        }
         Either::Left((Some(Some(Err(error))), _)) => Some(error.to_string()),
         Either::Left((Some(None), _)) => Some(PANICKED.to_owned()),
         _ => Some("The server has stopped, or the task's user has been changed.".to_owned()),

@@ -123,10 +123,16 @@ pub async fn create(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value>
         change.apply(&mut changed);
         changed != current
     };
+    // A queue that was created with no word on encryption has it there.
+    let is_default_on_aws = |name: &str| {
+        name == "SqsManagedSseEnabled"
+            && attributes[name].eq_ignore_ascii_case("true")
+            && attributes::label(&current.topic, "KmsMasterKeyId").is_none()
+    };
     match attributes
         .keys()
         .zip(&changes)
-        .find(|(_, change)| differs(change))
+        .find(|(name, change)| differs(change) && !is_default_on_aws(name))
     {
         Some((name, _)) => Err(exists(format!(
             "A queue already exists with the same name and a different value for attribute {name}"

@@ -175,6 +175,11 @@ pub async fn receive(call: &SqsCall<'_>, input: ReceiveRequest) -> SqsResult<Enc
             )?
             .await?;
     }
+    // A message that has used its last receive must be in the dead-letter queue by the time that a
+    // client finds it gone from here.
+    if (stays_visible || leased.is_empty()) && queue.may_dead_letter(false) {
+        queue.await_arrivals().await?;
+    }
     let bytes = leased.iter().map(|(message, _)| message.bytes.len()).sum();
     let response = ReceiveResponse {
         messages: (!leased.is_empty()).then(|| Messages {

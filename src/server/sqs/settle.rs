@@ -14,6 +14,10 @@ use crate::model::error::ErrorKind;
 use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::model::time::Time;
 
+/// AWS's own libraries look for these words.
+const NOT_IN_FLIGHT: &str =
+    "Message does not exist or is not available for visibility timeout change";
+
 /// Its text is a receipt, a dot, and the time of the receive. A plain receipt from another front
 /// end is also accepted.
 #[derive(Clone, Copy)]
@@ -37,6 +41,13 @@ pub struct SettleEntry<'a> {
 enum SettleAction {
     Delete,
     ChangeVisibility,
+}
+
+/// AWS gives some errors another code in a batch.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Single,
+    Batch,
 }
 
 impl ReceiptHandle {
@@ -86,6 +97,7 @@ pub async fn delete(call: &SqsCall<'_>, entry: SettleEntry<'_>) -> SqsResult<Emp
         &call.queue(&entry.queue_url)?,
         SettleAction::Delete,
         &[entry],
+        Form::Single,
     )
     .await?
     .remove(0)
@@ -97,6 +109,7 @@ pub async fn change_visibility(call: &SqsCall<'_>, entry: SettleEntry<'_>) -> Sq
         &call.queue(&entry.queue_url)?,
         SettleAction::ChangeVisibility,
         &[entry],
+        Form::Single,
     )
     .await?
     .remove(0)
@@ -127,21 +140,27 @@ async fn settle_batch<'a>(
         SettleAction::ChangeVisibility => "ChangeMessageVisibilityBatch",
     };
     let (ids, entries) = batch.split(action, |entry| entry.id.take())?;
-    BatchResults::of(ids, settle(call, &queue, settle_action, &entries).await?)
+    BatchResults::of(
+        ids,
+        settle(call, &queue, settle_action, &entries, Form::Batch).await?,
+    )
 }
 
 /// Starts every settlement before it waits for any, so that they share one sync.
+///
+/// On a standard queue, the handle of an earlier receive changes the visibility of the latest.
 async fn settle(
     call: &SqsCall<'_>,
     queue: &Queue,
     settle_action: SettleAction,
     entries: &[SettleEntry<'_>],
+    form: Form,
 ) -> SqsResult<Vec<SqsResult<Empty>>> {
-    let consumer = queue.consumer()?;
+    let consumer = &queue.consumer()?;
     let is_fifo = is_fifo(queue.name());
     let start_settling = |entry: &SettleEntry| {
         let handle =
-            ReceiptHandle::parse(required("ReceiptHandle", &entry.receipt_handle)?, &consumer)?;
+            ReceiptHandle::parse(required("ReceiptHandle", &entry.receipt_handle)?, consumer)?;
         let verdict = match settle_action {
             SettleAction::Delete if is_fifo => Verdict::AckInTime,
             SettleAction::Delete => Verdict::Ack,
@@ -152,7 +171,18 @@ async fn settle(
         if is_fifo && matches!(settle_action, SettleAction::ChangeVisibility) {
             super::state::record_visibility_change(call.context(), handle.receipt);
         }
-        Ok::<_, SqsError>(consumer.settle(handle.receipt, verdict)?)
+        let confirm = consumer.settle(handle.receipt, verdict.clone())?;
+        Ok::<_, SqsError>(async move {
+            match confirm.await {
+                Err(error) if error.kind() == ErrorKind::Stale && !is_fifo && !verdict.is_ack() => {
+                    match consumer.latest_receipt(handle.receipt).await? {
+                        Some(latest) => consumer.settle(latest, verdict)?.await,
+                        None => Err(error),
+                    }
+                }
+                outcome => outcome,
+            }
+        })
     };
     let confirms = Vec::from_iter(entries.iter().map(start_settling));
     let mut outcomes = Vec::with_capacity(entries.len());
@@ -169,9 +199,10 @@ async fn settle(
             Ok(confirm) => match (confirm.await, settle_action) {
                 (Ok(()), _) => Ok(Empty {}),
                 (Err(error), _) if error.kind() != ErrorKind::Stale => Err(error.into()),
-                (Err(_), SettleAction::ChangeVisibility) => stale(
-                    "Message does not exist or is not available for visibility timeout change",
+                (Err(_), SettleAction::ChangeVisibility) if form == Form::Batch => Err(
+                    SqsError::new(ErrorCode::ReceiptHandleIsInvalid, NOT_IN_FLIGHT),
                 ),
+                (Err(_), SettleAction::ChangeVisibility) => stale(NOT_IN_FLIGHT),
                 (Err(_), SettleAction::Delete) if is_fifo => {
                     stale("The receipt handle has expired")
                 }
@@ -179,6 +210,10 @@ async fn settle(
                 (Err(_), SettleAction::Delete) => Ok(Empty {}),
             },
         });
+    }
+    let ends_a_receive = entries.iter().any(|it| it.visibility_timeout == Some(0));
+    if ends_a_receive && queue.may_dead_letter(false) {
+        queue.await_arrivals().await?;
     }
     Ok(outcomes)
 }

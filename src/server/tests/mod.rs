@@ -29,6 +29,8 @@ enum Needs {
     AnyRight,
     All(&'static [Right]),
     OneOf(&'static [Right]),
+    /// `admin`, or `consume` together with `publish`.
+    Binding,
     /// The rights that the fixture's transaction needs. For any other user, the same id names a
     /// different transaction.
     Transaction,
@@ -125,6 +127,15 @@ impl Needs {
                         .map(|lacking| (login(user_with(&all_but(lacking))), Expected::Forbidden)),
                 );
                 test_cases.push((login(user_with(needed)), Expected::Served));
+            }
+            Self::Binding => {
+                let case = |rights: &[Right], expected| (login(user_with(rights)), expected);
+                test_cases.extend([
+                    case(&[Right::Publish, Right::Monitor], Expected::Forbidden),
+                    case(&[Right::Consume, Right::Monitor], Expected::Forbidden),
+                    case(&[Right::Publish, Right::Consume], Expected::Served),
+                    case(&[Right::Admin], Expected::Served),
+                ]);
             }
             Self::OneOf(enough) => {
                 let others =

@@ -12,6 +12,8 @@ use std::rc::Rc;
 pub use body::read as read_body;
 pub use connection::serve;
 pub use guard::{check_origin, identify};
+#[cfg(feature = "cluster")]
+use http_body_util::Either;
 use hyper::Response;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
@@ -56,6 +58,31 @@ impl Connection {
                 Box::pin(forwarder.forward(cluster, &self.supervisor, front_end, request)).await
             }
             None => Ok(Forwarded::Local(request)),
+        }
+    }
+
+    /// Has `answer` make the reply here, unless this node is a standby. `refuse` makes the reply for
+    /// a request that cannot be passed on.
+    #[cfg(feature = "cluster")]
+    pub async fn answer_or_forward<B>(
+        &self,
+        request: hyper::Request<Incoming>,
+        answer: impl AsyncFn(&Self, hyper::Request<Incoming>) -> Response<B>,
+        refuse: impl FnOnce(crate::Error) -> Response<B>,
+    ) -> Response<Either<B, Incoming>> {
+        let context = &self.supervisor.context;
+        if !context.is_standby() {
+            return answer(self, request).await.map(Either::Left);
+        }
+        let forwarding = async {
+            check_origin(&context.connection_policy, request.headers())?;
+            let front_end = self.supervisor.activity.identity.front_end;
+            self.forward(front_end, request).await
+        };
+        match forwarding.await {
+            Ok(Forwarded::Local(request)) => answer(self, request).await.map(Either::Left),
+            Ok(Forwarded::Answered(response)) => response.map(Either::Right),
+            Err(error) => Self::close_after(refuse(error)).map(Either::Left),
         }
     }
 

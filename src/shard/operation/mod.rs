@@ -20,7 +20,7 @@ use crate::model::config::Retention;
 use crate::model::ids::{ConnectionId, GroupId, Offset};
 use crate::model::message::{EpochSequence, Sequence};
 use crate::model::outcome::Appended;
-use crate::model::receipt::Receipt;
+use crate::model::receipt::{Receipt, Token};
 use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
@@ -130,6 +130,8 @@ operations! {
     GetStatuses { group: GroupId, messages: Vec<StoredMessage> } -> Vec<Option<FoundStatus>>;
     /// How many messages each connection has leased.
     CountLeases { group: GroupId } -> BTreeMap<ConnectionId, u64>;
+    /// The token of a message's latest lease, unless that never runs out.
+    FindTimedLease { group: GroupId, offset: Offset } -> Option<Token>;
     /// The first unsettled message from `from` on that may have come from another queue.
     FindMoved { group: GroupId, from: Offset } -> Option<Offset>;
     CancelMessage { group: GroupId, message: StoredMessage } -> Intervention;

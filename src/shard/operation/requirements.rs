@@ -96,6 +96,7 @@ impl Operation {
             }
             Self::GetStatuses(request) => Requirements::of_group(request.group),
             Self::CountLeases(request) => Requirements::of_group(request.group),
+            Self::FindTimedLease(request) => Requirements::of_group(request.group),
             Self::FindMoved(request) => Requirements::of_group(request.group),
             Self::CancelMessage(request) => {
                 Requirements::of_group(request.group).changing_messages()

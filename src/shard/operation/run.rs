@@ -90,6 +90,9 @@ impl Operation {
                 Reply::GetStatuses(it.messages.iter().map(status).collect())
             }
             Self::CountLeases(it) => Reply::CountLeases(partition.count_leases(it.group)),
+            Self::FindTimedLease(it) => {
+                Reply::FindTimedLease(partition.timed_lease(it.group, it.offset))
+            }
             Self::FindMoved(it) => Reply::FindMoved(partition.next_moved(it.group, it.from)),
             Self::CancelMessage(it) => {
                 Reply::CancelMessage(partition.cancel(it.group, &it.message, now))

@@ -20,7 +20,7 @@ Delivery = namedtuple("Delivery", "method properties body")
 
 class Broker(Server):
     def __init__(self, directory):
-        super().__init__(directory, "amqp", "sqs")
+        super().__init__(directory, "amqp", "sqs", "rabbitmq-api")
         self.connections = []
 
     def url(self, user="guest", secret="guest", vhost="/"):

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The AMQP front end against pika, aio-pika, py-amqp, Celery and amqplib.
+# The AMQP front end against pika, aio-pika, py-amqp, Celery, Flower, amqplib and rascal.
 #
 #   tests/interop/run amqp              the linters, and then all of those
 #   tests/interop/run amqp OPTION...    the tests alone; the options go to pytest, such as -k celery
@@ -14,6 +14,7 @@ cd "$here" || exit
 lint_or_format "$@"
 
 command -v openssl >/dev/null || apt_install openssl
+command -v curl >/dev/null || apt_install curl
 
 # No client may find the caller's own account or broker, or reach beyond loopback.
 unset "${!AWS_@}" "${!CELERY_@}"

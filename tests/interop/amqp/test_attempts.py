@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from rig import Consumer, bodies, declare, publish
+from rig import Consumer, bodies, declare, drain, listen_until, publish
 from server import eventually
 
 MESSAGES = [str(number) for number in range(200)]
@@ -70,3 +70,24 @@ def test_a_dead_letter_exchange_that_is_set_later_gets_what_expires_or_is_droppe
     publish(channel, "jobs", "dropped", "expired")
     letters = Consumer(channel, "dead").take(2)
     assert [it.properties.headers["x-first-death-reason"] for it in letters] == ["maxlen", "expired"]
+
+
+@pytest.mark.parametrize("place", ["queue", "consumer"])
+def test_a_consumer_that_does_not_ack_in_time_loses_its_channel(broker, channel, place):
+    timeout = {"x-consumer-timeout": 200}
+    channel.queue_declare("jobs", durable=True, arguments=timeout if place == "queue" else {})
+    publish(channel, "jobs", "a", "b")
+    slow = broker.channel()
+    worker = Consumer(slow, "jobs", arguments=timeout if place == "consumer" else {})
+    worker.ack(worker.take(2)[0])
+    listen_until(slow.connection, lambda: slow.is_closed)
+    assert eventually(lambda: drain(channel, "jobs")) == ["b"]
+
+
+def test_a_dead_letter_is_in_its_queue_after_a_round_trip(channel):
+    declare(channel, "dead")
+    declare(channel, "jobs", dead_letter_exchange="", dead_letter_routing_key="dead")
+    for text in map(str, range(50)):
+        publish(channel, "jobs", text)
+        channel.basic_reject(channel.basic_get("jobs")[0].delivery_tag, requeue=False)
+        assert drain(channel, "dead") == [text]

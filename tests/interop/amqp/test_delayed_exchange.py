@@ -87,16 +87,14 @@ def test_a_message_held_for_a_full_queue_does_not_go_to_a_new_one_of_that_name(c
     assert bodies(Consumer(channel, "full").take()) == ["new"]
 
 
-def test_a_later_binding_takes_no_message_to_a_queue_that_its_user_may_not_publish_to(unstarted_broker):
+def test_a_later_binding_takes_a_message_whose_user_may_publish_only_to_the_exchange(unstarted_broker):
     broker = unstarted_broker
     owner = broker.add_user("owner", "--publish", "*", "--consume", "*", "--admin", "*")
-    sender = broker.add_user("sender", "--publish", "timed", "--publish", "jobs")
+    sender = broker.add_user("sender", "--publish", "timed")
     broker.start()
     channel = broker.channel("owner", owner)
     declare_exchange(channel, "fanout")
     publish_delayed(broker.channel("sender", sender), "", "job", delay_ms=2000)
-    for queue in ("payroll", "jobs"):
-        declare(channel, queue)
-        channel.queue_bind(queue, "timed")
+    declare(channel, "jobs")
+    channel.queue_bind("jobs", "timed")
     assert bodies(Consumer(channel, "jobs").take()) == ["job"]
-    assert depth(channel, "payroll") == 0

@@ -75,10 +75,6 @@ def test_an_unknown_argument_is_kept_and_need_not_be_repeated(broker, channel):
     channel.basic_consume("work", print, arguments={"x-owner": "billing"})
 
 
-def test_an_argument_that_only_rabbitmq_acts_on_is_refused(channel):
-    assert refusal(declare, channel, "work", consumer_timeout=1000) == PRECONDITION_FAILED
-
-
 @pytest.mark.parametrize(
     ("settings", "same", "other"),
     [

@@ -6,7 +6,7 @@ import pika
 import pytest
 from pika.credentials import ExternalCredentials
 from pika.exceptions import ProbableAccessDeniedError
-from rig import ACCESS_REFUSED, declare, depth, publish, refusal
+from rig import ACCESS_REFUSED, declare, depth, drain, publish, refusal
 
 RIGHTS = "publish", "consume", "admin", "monitor"
 METHODS = {
@@ -17,10 +17,7 @@ METHODS = {
     "declare": ("admin", lambda channel: declare(channel, "new")),
     "purge": ("admin", lambda channel: channel.queue_purge("jobs")),
     "delete": ("admin", lambda channel: channel.queue_delete("jobs")),
-    "bind": ("admin", lambda channel: channel.queue_bind("jobs", "events", "new")),
-    "unbind": ("admin", lambda channel: channel.queue_unbind("jobs", "events", "")),
     "declare an exchange": ("admin", lambda channel: channel.exchange_declare("new")),
-    "bind an exchange": ("admin", lambda channel: channel.exchange_bind("events", "amq.fanout")),
     "delete an exchange": ("admin", lambda channel: channel.exchange_delete("events")),
 }
 
@@ -52,6 +49,47 @@ def test_a_method_needs_its_right(unstarted_broker, method):
         assert refusal(act, broker.channel(*user)) == ACCESS_REFUSED
     assert depth(owner, "jobs") == 1
     act(broker.channel(*entitled))
+
+
+def with_rights(broker, name, **patterns):
+    return name, broker.add_user(name, *(word for right, it in patterns.items() for word in (f"--{right}", it)))
+
+
+def test_a_consumer_binds_its_own_queue_and_the_producer_carries_on(unstarted_broker):
+    broker = unstarted_broker
+    producer = with_rights(broker, "producer", publish="events")
+    debugger = with_rights(broker, "debugger", admin="debug", consume="*e*")
+    start_with_resources(broker)
+    channel = broker.channel(*debugger)
+    declare(channel, "debug")
+    channel.queue_bind("debug", "events", "")
+    publish(broker.channel(*producer), "", "b", exchange="events")
+    assert drain(channel, "debug") == ["b"]
+    channel.queue_unbind("debug", "events", "")
+
+
+def test_a_stranger_has_no_way_into_a_queue_or_out_of_an_exchange(unstarted_broker):
+    broker = unstarted_broker
+    stranger = login(broker, "stranger", RIGHTS, pattern="mine*")
+    owner = start_with_resources(broker)
+    mine = broker.channel(*stranger)
+    declare(mine, "mine")
+    mine.exchange_declare("mine.exchange", "fanout")
+    for attempt in [
+        lambda it: it.queue_bind("jobs", "mine.exchange"),
+        lambda it: it.exchange_bind("events", "mine.exchange"),
+        lambda it: it.exchange_declare("mine.other", arguments={"alternate-exchange": "events"}),
+        lambda it: declare(it, "mine.dead", dead_letter_exchange="events"),
+        lambda it: declare(it, "mine.dead", dead_letter_exchange="", dead_letter_routing_key="jobs"),
+        lambda it: declare(it, "mine.dead", dead_letter_exchange=""),
+        lambda it: publish(it, "mine", "copy", headers={"CC": ["jobs"]}),
+        lambda it: it.queue_bind("mine", "events", ""),
+        lambda it: it.exchange_bind("mine.exchange", "events"),
+        lambda it: it.queue_unbind("jobs", "events", ""),
+    ]:
+        assert refusal(attempt, broker.channel(*stranger)) == ACCESS_REFUSED
+    publish(owner, "", "b", exchange="events")
+    assert [drain(owner, "jobs"), drain(mine, "mine")] == [["a", "b"], []]
 
 
 def test_a_monitor_sees_the_depth_of_a_queue(unstarted_broker):

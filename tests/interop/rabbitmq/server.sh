@@ -47,15 +47,18 @@ rabbitmq_is_up() {
     grep -qs 'Server startup complete' "$1" && grep -qs 'The idle port is open' "$1"
 }
 
-# Exports $RABBITMQ_PORT, and $RABBITMQ_IDLE_PORT for idle.erl.
+# Exports $RABBITMQ_PORT, $RABBITMQ_API_PORT, $RABBITMQ_IDLE_PORT for idle.erl, and the path of a script in $RABBITMQADMIN.
 start_rabbitmq() {
     has_rabbitmq_4 || install_rabbitmq
-    local home=${scratch:?}/rabbitmq epmd_port distribution_port
+    local home=${scratch:?}/rabbitmq epmd_port distribution_port server
     mkdir "$home"
     unset "${!RABBITMQ_@}"
     # Not from a pipe, which could be read while the ports are still held.
-    read -r RABBITMQ_PORT RABBITMQ_IDLE_PORT epmd_port distribution_port <<<"$(free_ports 4)"
-    export RABBITMQ_PORT RABBITMQ_IDLE_PORT ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$epmd_port
+    read -r RABBITMQ_PORT RABBITMQ_API_PORT RABBITMQ_IDLE_PORT epmd_port distribution_port <<<"$(free_ports 5)"
+    server=$(realpath "$(command -v rabbitmq-server)")
+    RABBITMQADMIN=$(compgen -G "${server%/*}/../plugins/rabbitmq_management-4.*/priv/www/cli/rabbitmqadmin")
+    export RABBITMQ_PORT RABBITMQ_API_PORT RABBITMQ_IDLE_PORT RABBITMQADMIN
+    export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$epmd_port
 
     # Left to itself, Erlang starts a port mapper that listens everywhere and outlives it.
     in_background epmd
@@ -65,7 +68,11 @@ start_rabbitmq() {
     cat >"$home/rabbitmq.conf" <<END
 listeners.tcp.1 = 127.0.0.1:$RABBITMQ_PORT
 distribution.listener.interface = 127.0.0.1
+management.tcp.ip = 127.0.0.1
+management.tcp.port = $RABBITMQ_API_PORT
+collect_statistics_interval = 1000
 END
+    echo '[rabbitmq_management, rabbitmq_consistent_hash_exchange].' >"$home/plugins"
     local erlang_flags=(
         '-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}'
         '-syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]}' # It opens this socket even when unused.

@@ -1,9 +1,11 @@
 # shellcheck shell=bash
-# The AMQP front end against RabbitMQ 4: both play the same random sequences, and must answer alike.
+# The AMQP front end and the management API against RabbitMQ 4. Both brokers play the same random sequences and run the
+# same tests, and must answer alike.
 #
-#   tests/interop/run rabbitmq              the linters, a check of the comparison itself, and the first few seeds
-#   tests/interop/run rabbitmq OPTION...    the comparison alone, such as --seed 100 --seeds 50 --shrink; see --help
-#   tests/interop/run rabbitmq format       formats these tests
+#   tests/interop/run rabbitmq                    the linters, a check of the comparison, the first few seeds, and the tests
+#   tests/interop/run rabbitmq OPTION...          the comparison alone, such as --seed 100 --seeds 50 --shrink; see --help
+#   tests/interop/run rabbitmq test [OPTION...]   the tests alone; the options go to pytest
+#   tests/interop/run rabbitmq format             formats these tests
 #
 # It uses the rabbitmq-server on the PATH if that is version 4, and otherwise installs one with micromamba.
 
@@ -20,5 +22,15 @@ if [ $# = 0 ]; then
 fi
 
 start_rabbitmq
-[ $# != 0 ] || python "$here/main.py" --self-check --seeds 1
-python "$here/main.py" "$@"
+run_tests() {
+    NO_PROXY='*' no_proxy='*' pytest --quiet -p no:cacheprovider "$here/both" "$@"
+}
+if [ $# = 0 ]; then
+    python "$here/main.py" --self-check --seeds 1
+    python "$here/main.py"
+    run_tests
+elif [ "$1" = test ]; then
+    run_tests "${@:2}"
+else
+    python "$here/main.py" "$@"
+fi

@@ -44,7 +44,8 @@ def declare_queue(dice):
         fields |= dice.flags(exclusive=0.15, auto_delete=0.15, nowait=0.05 * bool(name))
         fields["durable"] = not fields.get("exclusive") or dice.chance(0.3)
     arguments = quorum_arguments(dice) if is_quorum else classic_arguments(dice)
-    arguments |= dice.some({"x-message-ttl": [HOUR_MS], "x-expires": [HOUR_MS], "note": ["ignored"]}, 0.06)
+    arguments |= dice.some({"x-message-ttl": [HOUR_MS], "x-expires": [HOUR_MS], "x-consumer-timeout": [HOUR_MS]}, 0.06)
+    arguments |= dice.some({"note": ["ignored"], "x-owner": ["shop", 7]}, 0.06)
     if "x-max-length" not in arguments and not is_quorum:
         arguments |= dead_letter_route(dice) if dice.chance(0.5) else {}
     elif name and dice.chance(0.7):
@@ -56,7 +57,7 @@ def declare_queue(dice):
 def classic_arguments(dice):
     arguments = dice.some({"x-max-priority": [1, 3, 5], "x-queue-type": ["classic"]}, 0.2)
     if dice.chance(0.35):
-        arguments["x-max-length"] = dice.randint(1, 3)
+        arguments["x-max-length"] = dice.randint(0, 3)
         arguments |= dice.some({"x-overflow": ["drop-head", "reject-publish", "reject-publish-dlx"]}, 0.8)
         if arguments.get("x-overflow", "drop-head") == "drop-head" and not dice.drops_from_priority_queues:
             arguments.pop("x-max-priority", None)

@@ -47,7 +47,7 @@ fn extended_message_stays_in_flight_when_the_one_before_it_comes_back() {
         sqs.delete(QUEUE, &again[0]).ok();
         assert_eq!(bodies(&sqs.receive(QUEUE)), [""; 0]);
         sqs.delete(QUEUE, &first[1]).ok();
-        assert_eq!(bodies(&sqs.receive(QUEUE)), ["a3"]);
+        assert_eq!(bodies(&sqs.await_messages(QUEUE)), ["a3"]);
     }
 }
 

@@ -339,3 +339,51 @@ fn delay_out_of_range_is_refused_in_the_words_of_aws() {
         );
     }
 }
+
+#[test]
+fn handle_of_an_earlier_receive_changes_the_visibility_of_the_latest() {
+    let sqs = Sqs::start();
+    sqs.create("q", json!({"VisibilityTimeout": "600"}));
+    sqs.on("q", "SendMessage", json!({"MessageBody": "a"})).ok();
+    let first = sqs.receive("q").remove(0);
+    sqs.hide("q", &first, 0).ok();
+    let second = sqs.receive("q").remove(0);
+    sqs.hide("q", &first, 0).ok();
+    assert_eq!(bodies(&sqs.receive("q")), ["a"]);
+
+    sqs.delete("q", &second).ok();
+    assert_eq!(code(&sqs.hide("q", &first, 0)), "InvalidParameterValue");
+    let entry = json!({"Id": "a", "ReceiptHandle": first["ReceiptHandle"], "VisibilityTimeout": 0});
+    let batch = json!({"Entries": [entry]});
+    let reply = sqs.on("q", "ChangeMessageVisibilityBatch", batch).ok();
+    assert_eq!(reply["Failed"][0]["Code"], "ReceiptHandleIsInvalid");
+}
+
+#[test]
+fn message_that_has_used_its_last_receive_is_in_the_dead_letter_queue_at_once() {
+    let sqs = Sqs::start();
+    sqs.create("dead", json!({"VisibilityTimeout": "600"}));
+    sqs.create("q", redrive("dead", 1));
+    for round in 0..40 {
+        let body = round.to_string();
+        sqs.on("q", "SendMessage", json!({"MessageBody": body}))
+            .ok();
+        if round % 2 == 0 {
+            sqs.hide("q", &sqs.receive("q")[0], 0).ok();
+        } else {
+            sqs.on("q", "ReceiveMessage", json!({"VisibilityTimeout": 0}))
+                .ok();
+        }
+        assert_eq!(bodies(&sqs.receive("dead")), [body]);
+    }
+}
+
+#[test]
+fn attributes_may_take_nearly_all_of_a_message_and_have_names_in_any_script() {
+    let sqs = Sqs::start();
+    sqs.create("q", json!({}));
+    let attributes = json!({"größe": {"DataType": "String", "StringValue": "x".repeat(1_000_000)}});
+    let input = json!({"MessageBody": "a", "MessageAttributes": attributes});
+    sqs.on("q", "SendMessage", input).ok();
+    assert!(sqs.receive("q")[0]["MessageAttributes"] == attributes);
+}

@@ -7,6 +7,7 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use super::rabbitmq;
 use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::{Error, Result};
 use crate::model::exchange::{Binding, ExchangeConfig};
@@ -30,6 +31,8 @@ pub struct Definitions {
     /// Each is named for the exchange that it belongs to.
     pub(super) bindings: Vec<Entry<Binding>>,
     pub(super) policies: Vec<Entry<Policy>>,
+    /// What a RabbitMQ export has that cannot be carried over, and why.
+    pub(super) skipped: Vec<String>,
 }
 
 pub struct Entry<T> {
@@ -49,6 +52,7 @@ pub struct TopicDefinition {
 }
 
 /// Where an entry is in the file.
+#[derive(Clone)]
 pub struct Place {
     /// Such as `queue "jobs"`.
     label: String,
@@ -58,6 +62,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
     /// Adds the line of the field that `error` mentions first, or else that of the entry.
     pub fn blame(&self, error: Error) -> Error {
         let message = error.to_string();
@@ -78,7 +86,23 @@ impl fmt::Debug for Definitions {
 }
 
 impl Definitions {
+    /// Takes Tolva's own form, and a RabbitMQ export.
     pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_with(text, |file| {
+            let fields = file.fields.iter().map(|(name, value)| (name, *value));
+            match rabbitmq::is_export(fields) {
+                true => rabbitmq::parse(file, false),
+                false => Self::of_own_form(file),
+            }
+        })
+    }
+
+    /// Takes only a RabbitMQ export. See [`rabbitmq::parse`].
+    pub fn parse_rabbitmq(text: &str, is_for_one_vhost: bool) -> Result<Self> {
+        Self::parse_with(text, |file| rabbitmq::parse(file, is_for_one_vhost))
+    }
+
+    fn parse_with(text: &str, parse: impl FnOnce(Object<'_>) -> Result<Self>) -> Result<Self> {
         let text = text
             .trim_start_matches('\u{feff}')
             .replace("\r\n", "\n")
@@ -100,7 +124,10 @@ impl Definitions {
             text: &text,
             newlines: text.match_indices('\n').map(|(at, _)| at).collect(),
         };
-        let mut file = source.object(root, "the file")?;
+        parse(source.object(root, "the file")?)
+    }
+
+    fn of_own_form(mut file: Object<'_>) -> Result<Self> {
         if let Some(typed) = file
             .fields
             .keys()
@@ -151,9 +178,9 @@ struct Source<'a> {
 }
 
 /// A JSON object, whose fields are taken out as they are parsed.
-struct Object<'a> {
+pub(super) struct Object<'a> {
     source: &'a Source<'a>,
-    place: Place,
+    pub(super) place: Place,
     fields: BTreeMap<String, &'a RawValue>,
 }
 
@@ -197,7 +224,11 @@ impl<'a> Object<'a> {
         self.place.blame(Error::invalid(cause.into()))
     }
 
-    fn take<T: Deserialize<'a>>(&mut self, field: &str, expected: &str) -> Result<Option<T>> {
+    pub(super) fn take<T: Deserialize<'a>>(
+        &mut self,
+        field: &str,
+        expected: &str,
+    ) -> Result<Option<T>> {
         let Some(value) = self.fields.remove(field) else {
             return Ok(None);
         };
@@ -205,7 +236,7 @@ impl<'a> Object<'a> {
             .map_err(|_| self.invalid(format!("{field} must be {expected}")))
     }
 
-    fn take_list(&mut self, field: &str, noun: &str) -> Result<Vec<Object<'a>>> {
+    pub(super) fn take_list(&mut self, field: &str, noun: &str) -> Result<Vec<Object<'a>>> {
         let items: Option<Vec<&RawValue>> = self.take(field, "a list, in square brackets")?;
         (items.into_iter().flatten())
             .map(|it| self.source.object(it, noun))
@@ -213,13 +244,26 @@ impl<'a> Object<'a> {
     }
 
     /// Parses the fields that are left as a request's body would be.
-    fn take_rest<T: DeserializeOwned, U>(
+    pub(super) fn read_rest<T: DeserializeOwned>(&self) -> Result<T> {
+        let json = serde_json::to_vec(&self.fields).expect("it is JSON");
+        input::from_json(&json).map_err(|error| self.place.blame(error))
+    }
+
+    pub(super) fn take_rest<T: DeserializeOwned, U>(
         &mut self,
         convert: impl FnOnce(T) -> Result<U>,
     ) -> Result<U> {
-        let json = serde_json::to_vec(&std::mem::take(&mut self.fields)).expect("it is JSON");
-        let parsed = input::from_json(&json).and_then(convert);
-        parsed.map_err(|error| self.place.blame(error))
+        let parsed = self.read_rest()?;
+        self.fields.clear();
+        convert(parsed).map_err(|error| self.place.blame(error))
+    }
+
+    /// Errors about the object have this name from now on.
+    pub(super) fn take_name(&mut self, field: &str) -> Result<String> {
+        let name: Option<String> = self.take(field, "text, in quotes")?;
+        let name = name.ok_or_else(|| self.invalid(format!("it has no {field}")))?;
+        self.place.label = format!("{} \"{name:.255}\"", self.place.label);
+        Ok(name)
     }
 
     fn take_patch<Config: Default + Serialize>(&mut self) -> Result<Patch> {
@@ -259,9 +303,7 @@ impl<'a> Object<'a> {
         has_namespace: bool,
         parse: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Entry<T>> {
-        let name: Option<String> = self.take(name_field, "text, in quotes")?;
-        let name = name.ok_or_else(|| self.invalid(format!("it has no {name_field}")))?;
-        self.place.label = format!("{} \"{name:.255}\"", self.place.label);
+        let name = self.take_name(name_field)?;
         let namespace = match has_namespace {
             true => self.take("namespace", "text, in quotes")?,
             false => None,

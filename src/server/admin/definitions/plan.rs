@@ -13,13 +13,15 @@ use super::steps::Steps;
 use crate::broker::{Broker, Declaration, DryRun, Edit, OwnSettings};
 use crate::model::config::{DEFAULT_GROUP, GroupConfig};
 use crate::model::error::Result;
-use crate::model::exchange::{Binding, BindingTarget};
+use crate::model::exchange::Binding;
 use crate::server::admin::patch::{Patch, fields_of};
 use crate::shard::yield_if_due;
 
 #[derive(Default)]
 pub struct Plan {
     pub changes: Vec<Change>,
+    /// What a RabbitMQ export has that is not carried over, and why.
+    pub skipped: Vec<String>,
     pub steps: Steps,
 }
 
@@ -74,7 +76,7 @@ impl Change {
         name: &str,
         binding: &Binding,
     ) -> Self {
-        let (BindingTarget::Topic(target) | BindingTarget::Exchange(target)) = &binding.target;
+        let target = binding.target.name();
         Self {
             part: Some(format!("to {target:?} with key {:?}", binding.key)),
             ..Self::new(action, "binding", broker, name)
@@ -141,7 +143,10 @@ impl Plan {
         check_unique(&file.topics, own_namespace)?;
         check_unique(&file.exchanges, own_namespace)?;
         check_unique(&file.policies, own_namespace)?;
-        let mut plan = Self::default();
+        let mut plan = Self {
+            skipped: file.skipped.clone(),
+            ..Self::default()
+        };
         let mut dry_run = DryRun::new(caller).await?;
         let mut kept = prune::Kept::new(caller);
         for entry in &file.topics {
@@ -227,6 +232,9 @@ impl Plan {
         let new = dry_run.declare(broker, name, value.declaration()).await;
         let new = new.map_err(|error| entry.place.blame(error))?;
         let old = broker.open_topic(name).ok().map(|it| it.own_settings());
+        if let Some(old) = &old {
+            self.report_if_kept(entry, &value.settings, &*old.topic);
+        }
         if old.as_ref() != Some(&new) {
             self.add_topic_changes(broker, entry, old.as_ref(), &new);
             (self.steps.topics).push((broker.clone(), name.clone(), value.declaration()));
@@ -246,6 +254,15 @@ impl Plan {
             }
         }
         Ok(new)
+    }
+
+    fn report_if_kept<T>(&mut self, entry: &Entry<T>, patch: &Patch, current: &impl Serialize) {
+        if patch.spares_other_settings(current) {
+            let label = entry.place.label();
+            (self.skipped).push(format!(
+                "{label}: it exists with other settings, and stays as it is"
+            ));
+        }
     }
 
     fn add_topic_changes(
@@ -285,6 +302,9 @@ impl Plan {
     ) -> Result<()> {
         let name = &entry.name;
         let old = dry_run.exchange(broker, name);
+        if let Some(old) = &old {
+            self.report_if_kept(entry, &entry.value, old);
+        }
         let new = entry.value.edit_exchange(old.clone())?;
         dry_run.declare_exchange(broker, name, new.clone())?;
         if let Some(change) = Change::between("exchange", broker, name, old.as_ref(), &new) {

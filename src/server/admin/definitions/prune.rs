@@ -12,7 +12,7 @@ use super::file::{Entry, TopicDefinition};
 use super::plan::{Change, Plan};
 use super::steps::Deletion;
 use crate::broker::{Broker, Exchange, OwnSettings, Topic};
-use crate::model::config::{DEFAULT_GROUP, GroupConfig};
+use crate::model::config::{DEFAULT_GROUP, GroupConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::exchange::{Binding, BindingTarget};
 use crate::model::policy::Policy;
@@ -94,7 +94,11 @@ impl Kept {
     pub fn add_policy(&mut self, broker: &Broker, name: &str, policy: &Policy) {
         let names = self.of(broker);
         let mut config = GroupConfig::default();
-        policy.apply_to_group(&mut config);
+        policy.apply(&mut TopicConfig::default(), Some(&mut config));
+        let alternate = policy.alternate_exchange().map(str::to_owned);
+        names
+            .referred
+            .extend(alternate.map(BindingTarget::Exchange));
         names.keep_dead_letter_targets(&config);
         names.policies.insert(name.to_owned());
     }
@@ -222,9 +226,7 @@ impl KeptNames {
             }
             for binding in lasting_bindings(broker, &exchange).await? {
                 if !self.bindings.contains(&(name.clone(), binding.clone())) {
-                    let (BindingTarget::Topic(target) | BindingTarget::Exchange(target)) =
-                        &binding.target;
-                    broker.access().require(Right::Admin, target)?;
+                    broker.access().require_to_unbind(&name, &binding)?;
                     plan.changes
                         .push(Change::of_binding("delete", broker, &name, &binding));
                     (plan.steps.deletions).push(Deletion::Binding(exchange.clone(), binding));

@@ -21,7 +21,8 @@ pub async fn namespaces(call: &Call<'_>, _: NoInput) -> Result<Namespaces> {
     })
 }
 
-/// Each right has the patterns of the names for which it holds in this namespace.
+/// Each right has the patterns of the names for which it holds in this namespace. One between slashes is
+/// a regular expression.
 #[derive(Serialize, JsonSchema)]
 pub struct CallerRights {
     /// It is `null` on a server with no users.
@@ -34,10 +35,7 @@ pub struct CallerRights {
 
 pub async fn rights(call: &Call<'_>, _: NoInput) -> Result<CallerRights> {
     let access = call.broker.access();
-    let patterns = |right| {
-        let patterns = access.patterns(right).unwrap_or(vec!["*"]);
-        patterns.into_iter().map(str::to_owned).collect()
-    };
+    let patterns = |right| access.patterns(right).unwrap_or(vec!["*".to_owned()]);
     Ok(CallerRights {
         user: access.user().map(str::to_owned),
         publish: patterns(Right::Publish),

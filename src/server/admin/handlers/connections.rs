@@ -308,31 +308,31 @@ async fn add_leases(caller: &Broker, page: Vec<(Rank, Connection)>) -> Vec<Conne
 }
 
 pub async fn close(call: &Call<'_>, _: NoInput) -> Result<Closed> {
-    call.broker
-        .access()
-        .require_for_all_somewhere(&[Right::Admin])?;
+    (call.broker.access()).require_for_all_somewhere(&[Right::Admin])?;
     let text = &call.names.item;
-    let id = u64::from_str_radix(text, 16).ok();
-    if id == Some(call.supervisor.activity.identity.id.0.get()) {
+    let id = u64::from_str_radix(text, 16).unwrap_or(0);
+    if id == call.supervisor.activity.identity.id.0.get() {
         let message = "that is the connection of this request; send the request over another";
         return Err(Error::new(ErrorKind::Conflict, message));
     }
-    let ask = |shard| {
-        let caller = call.broker.clone();
-        call.context
-            .ask(shard, move |context| close_here(context, &caller, id?))
-    };
-    let outcomes = join_all((0..call.context.shard_count()).map(ask)).await;
-    let missing = || {
-        Err(Error::new(
+    match close_by_id(call.context, call.broker, id).await? {
+        true => Ok(Closed { closed: true }),
+        false => Err(Error::new(
             ErrorKind::NotFound,
             format!("there is no connection \"{text:.80}\""),
-        ))
+        )),
+    }
+}
+
+/// Returns whether there is such a connection that the caller may see.
+pub async fn close_by_id(context: &Rc<ShardContext>, caller: &Broker, id: u64) -> Result<bool> {
+    let ask = |shard| {
+        let caller = caller.clone();
+        context.ask(shard, move |context| close_here(context, &caller, id))
     };
+    let outcomes = join_all((0..context.shard_count()).map(ask)).await;
     let outcome = outcomes.into_iter().flatten().flatten().next();
-    outcome
-        .unwrap_or_else(missing)
-        .map(|()| Closed { closed: true })
+    outcome.transpose().map(|closed| closed.is_some())
 }
 
 /// `None` if this shard has no such connection that the caller may see.

@@ -9,11 +9,9 @@ use crate::model::rights::Right;
 use crate::server::admin::call::Call;
 use crate::server::admin::definitions::{self, Change, Definitions, Exported, Plan};
 use crate::server::memory::Pool;
-use crate::server::offload;
+use crate::server::{amqp, offload};
 
 const MAX_LISTED_CHANGES: usize = 10_000;
-/// A parsed file takes about this many times the memory of its text.
-const PARSED_MULTIPLE: usize = 3;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -35,7 +33,7 @@ pub async fn export(call: &Call<'_>, request: ExportRequest) -> Result<Exported>
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("examples" = [{"definitions": {"queues": [{"name": "jobs"}]}, "dryRun": true}]))]
 pub struct ApplyRequest {
-    /// The file's JSON, or a string with its text.
+    /// The file's JSON, or a string with its text. It may be a RabbitMQ export.
     definitions: Box<RawValue>,
     /// Shows the changes, and makes none.
     #[serde(default)]
@@ -50,13 +48,15 @@ pub struct Applied {
     /// The first 10,000.
     changes: Vec<Change>,
     total: usize,
+    /// What a RabbitMQ export has that is not carried over, and why.
+    skipped: Vec<String>,
 }
 
 pub async fn apply(call: &Call<'_>, request: ApplyRequest) -> Result<Applied> {
     call.broker.access().require_somewhere(Right::Admin)?;
     let mut charge = call.supervisor.account.charge(Pool::Work);
     charge
-        .grow(call.context, PARSED_MULTIPLE * call.body.len())
+        .grow(call.context, Definitions::parsed_bytes(call.body.len()))
         .await?;
     let json = request.definitions;
     let parse = move |_: &_| match serde_json::from_str::<String>(json.get()) {
@@ -64,11 +64,20 @@ pub async fn apply(call: &Call<'_>, request: ApplyRequest) -> Result<Applied> {
         Err(_) => Definitions::parse(json.get()),
     };
     let file = offload::read(&call.body, parse).await?;
-    let Plan { mut changes, steps } = Plan::new(call.broker, &file, request.delete).await?;
+    let Plan {
+        mut changes,
+        skipped,
+        steps,
+    } = Plan::new(call.broker, &file, request.delete).await?;
     if !request.dry_run {
         steps.run().await?;
+        amqp::watch_expiring_queues(call.context);
     }
     let total = changes.len();
     changes.truncate(MAX_LISTED_CHANGES);
-    Ok(Applied { changes, total })
+    Ok(Applied {
+        changes,
+        total,
+        skipped,
+    })
 }

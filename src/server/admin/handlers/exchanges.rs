@@ -11,11 +11,14 @@ use super::settings::Paging;
 use crate::model::error::{Error, Result};
 use crate::model::exchange::{Binding, BindingTarget, HeaderMatch, HeaderTest, Routed};
 use crate::model::json_schema::given;
-use crate::model::limits::{self, MAX_BINDING_HEADERS, MAX_HEADERS_BYTES, MAX_NAME_BYTES};
+use crate::model::limits::{self, MAX_BINDING_HEADERS, MAX_NAME_BYTES};
 use crate::model::message::Message;
 use crate::server::admin::call::Call;
 use crate::server::header_json;
 use crate::server::routing;
+
+/// For a binding, and for a message that is only routed.
+const MAX_HEADERS_JSON_BYTES: usize = 64 << 10;
 
 /// A binding as a client writes it. It leads to one queue, topic or exchange.
 #[derive(Deserialize, JsonSchema)]
@@ -25,7 +28,8 @@ pub struct NewBinding {
     queue: Option<String>,
     topic: Option<String>,
     exchange: Option<String>,
-    /// The routing key for a direct exchange, and the pattern for a topic exchange.
+    /// The routing key for a direct exchange, the pattern for a topic exchange, and the weight for a
+    /// consistent-hash exchange.
     #[serde(default)]
     #[schemars(length(max = MAX_NAME_BYTES))]
     key: String,
@@ -66,8 +70,12 @@ impl NewBinding {
 /// Limits the size before parsing, because parsed headers take many times more memory than their
 /// text.
 fn bounded(headers: &RawValue) -> Result<&RawValue> {
-    limits::check_size("the headers object", headers.get().len(), MAX_HEADERS_BYTES)
-        .map(|()| headers)
+    limits::check_size(
+        "the headers object",
+        headers.get().len(),
+        MAX_HEADERS_JSON_BYTES,
+    )
+    .map(|()| headers)
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -7,6 +7,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::stats::BrokerStats;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
+use crate::server::context::ShardContext;
 
 /// Some probes add a query string to bypass caches, so this is the only input that allows unknown
 /// fields.
@@ -25,18 +26,23 @@ pub async fn alive(_: &Call<'_>, _: Probe) -> Result<Health> {
 
 /// The server is ready if every shard answers, and its cluster has a primary. A full disk does not
 /// make it unready, because consumers must still connect to free the space.
-pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
-    if call.context.is_stopping() {
+pub async fn check_ready(context: &ShardContext) -> Result<()> {
+    if context.is_stopping() {
         return Err(Error::new(ErrorKind::Closed, "the server is shutting down"));
     }
     #[cfg(feature = "cluster")]
-    if let Some(cluster) = &call.context.cluster {
+    if let Some(cluster) = &context.cluster {
         cluster.node.route()?;
     }
-    let shared = call.broker.shared();
+    let shared = context.broker.shared();
     for shard in 0..shared.shard_count() {
         shared.run(shard, |_| async { Ok(()) }).await?;
     }
+    Ok(())
+}
+
+pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
+    check_ready(call.context).await?;
     Ok(Health { status: "ok" })
 }
 

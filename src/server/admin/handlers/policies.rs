@@ -1,9 +1,12 @@
 //! Making, showing and deleting policies.
 
+use std::rc::Rc;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::manage::Deleted;
+use crate::broker::Broker;
 use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::{Error, Result};
 use crate::model::limits;
@@ -11,7 +14,8 @@ use crate::model::policy::{Policy, PolicySpec};
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
 use crate::server::admin::patch::{Patch, fields_of};
-use crate::server::spelling;
+use crate::server::context::ShardContext;
+use crate::server::{amqp, spelling};
 
 const MAX_POLICY_BYTES: usize = 8 << 10;
 
@@ -41,6 +45,9 @@ impl NamedPolicy {
 pub fn parse(mut spec: PolicySpec) -> Result<Policy> {
     let bytes = serde_json::to_string(&spec.settings).map_or(0, |it| it.len());
     limits::check_size("the settings object", bytes, MAX_POLICY_BYTES)?;
+    if spec.rabbitmq.is_some() {
+        return Policy::try_from(spec);
+    }
     let known = spec.known_settings();
     if let Some(typed) = spec
         .settings
@@ -78,14 +85,28 @@ pub async fn get(call: &Call<'_>, _: NoInput) -> Result<NamedPolicy> {
 pub async fn put(call: &Call<'_>, spec: PolicySpec) -> Result<NamedPolicy> {
     let policy = parse(spec)?;
     let named = NamedPolicy::new(&call.names.item, &policy);
-    let change = call.broker.policy_change(&named.name, Some(policy))?;
-    call.broker.change_policies(vec![change]).await?;
+    change(call.context, call.broker, &named.name, Some(policy)).await?;
     Ok(named)
 }
 
 pub async fn delete(call: &Call<'_>, _: NoInput) -> Result<Deleted> {
-    let change = call.broker.policy_change(&call.names.item, None)?;
-    call.broker.policy(&call.names.item)?;
-    call.broker.change_policies(vec![change]).await?;
+    change(call.context, call.broker, &call.names.item, None).await?;
     Ok(Deleted { deleted: true })
+}
+
+/// Makes a policy or replaces it, or with `None` deletes it. Returns whether there was one.
+pub async fn change(
+    context: &Rc<ShardContext>,
+    broker: &Broker,
+    name: &str,
+    policy: Option<Policy>,
+) -> Result<bool> {
+    let change = broker.policy_change(name, policy)?;
+    let old = broker.policy(name);
+    if change.policy.is_none() {
+        old.clone()?;
+    }
+    broker.change_policies(vec![change]).await?;
+    amqp::watch_expiring_queues(context);
+    Ok(old.is_ok())
 }

@@ -9,12 +9,13 @@ use futures_util::future::join_all;
 
 use super::session::{MemoryHold, Session, TASK_BYTES};
 use crate::broker::subscription::{Disconnect, SharedLimit};
+use crate::model::time::Time;
 use crate::server::amqp::consume::ChannelConsumer;
 use crate::server::amqp::consume::get::Getters;
 use crate::server::amqp::consume::unacked::{TaggedDelivery, Unacked};
 use crate::server::amqp::fault::{Code, Outcome, refused};
-use crate::server::amqp::publish::Publish;
 use crate::server::amqp::publish::incoming::Incoming;
+use crate::server::amqp::publish::{Publish, replies};
 use crate::server::amqp::topology::queues::{QueueCounts, strip_line_ends};
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::frame::Framer;
@@ -46,6 +47,8 @@ pub struct Channel {
     /// The tag of the latest delivery.
     pub delivered: Cell<u64>,
     pub unacked: RefCell<Unacked>,
+    /// No unacked delivery has an earlier deadline.
+    pub ack_deadline: Cell<Time>,
     /// Settlements that have not been passed on yet.
     pub settled: RefCell<Vec<(TaggedDelivery, SettleAction)>>,
     /// Where direct replies come to, while it has a consumer of them.
@@ -73,6 +76,7 @@ impl Channel {
             global_prefetch: Rc::default(),
             delivered: Cell::new(0),
             unacked: Unacked::new(&session.broker).into(),
+            ack_deadline: Cell::new(Time::NEVER),
             settled: RefCell::default(),
             reply_address: RefCell::default(),
             last_queue: RefCell::default(),
@@ -90,7 +94,7 @@ impl Channel {
         call: Call<'_>,
         wants_answer: bool,
     ) -> Outcome<Option<Answer>> {
-        let session = &self.session;
+        let vhost = &self.session.vhost;
         let mut answer = Answer::new();
         let unsupported = |what: &str| Err(Code::NotImplemented.because(what));
         match call {
@@ -99,12 +103,10 @@ impl Channel {
                 kind,
                 is_internal,
             } => {
-                session
-                    .declare_exchange(declared, kind, is_internal)
-                    .await?;
+                vhost.declare_exchange(declared, kind, is_internal).await?;
             }
             Call::DeleteExchange { name, if_unused } => {
-                session.delete_exchange(name, if_unused).await?
+                vhost.delete_exchange(name, if_unused).await?
             }
             Call::DeclareQueue {
                 mut declared,
@@ -118,7 +120,10 @@ impl Channel {
                     name,
                     messages,
                     consumers,
-                } = session.declare_queue(declared, is_exclusive).await?;
+                } = match declared.name.starts_with(replies::QUEUE) {
+                    true => vhost.count_replies(declared.name.to_owned())?,
+                    false => vhost.declare_queue(declared, is_exclusive).await?,
+                };
                 answer.put_short(&name);
                 [messages, consumers]
                     .into_iter()
@@ -126,7 +131,7 @@ impl Channel {
                 self.last_queue.replace(Some(name));
             }
             Call::PurgeQueue { name } => {
-                answer.put_u32(session.purge_queue(&self.queue_name(name)?).await?)
+                answer.put_u32(vhost.purge_queue(&self.queue_name(name)?).await?)
             }
             Call::DeleteQueue {
                 name,
@@ -134,7 +139,7 @@ impl Channel {
                 if_empty,
             } => {
                 answer.put_u32(
-                    session
+                    vhost
                         .delete_queue(&self.queue_name(name)?, if_unused, if_empty)
                         .await?,
                 );
@@ -146,7 +151,7 @@ impl Channel {
                 } else {
                     bind.routing_key
                 };
-                session
+                vhost
                     .bind(Bind {
                         destination: queue,
                         routing_key,
@@ -154,7 +159,7 @@ impl Channel {
                     })
                     .await?;
             }
-            Call::Bind(bind) => session.bind(bind).await?,
+            Call::Bind(bind) => vhost.bind(bind).await?,
 
             Call::Qos {
                 prefetch_size: 1.., ..

@@ -19,10 +19,14 @@ use crate::server::connection_policy::{Caller, ConnectionPermit, plain_credentia
 use crate::server::supervisor::Supervisor;
 
 /// Clients choose features by `version`, so it is that of the RabbitMQ which Tolva is compared with.
-const RABBITMQ_VERSION: &str = "4.2.5";
+pub const RABBITMQ_VERSION: &str = "4.2.5";
 const MAX_CHANNELS: u16 = 2047;
 const HEARTBEAT_SECS: u16 = 60;
-const CAPABILITIES: [&str; 8] = [
+/// The client's properties that operators are shown, and how much of each.
+const SHOWN_PROPERTIES: [&str; 4] = ["connection_name", "platform", "product", "version"];
+const SHOWN_BYTES: usize = 128;
+const CAPABILITIES: [&str; 9] = [
+    "consumer_priorities",
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
@@ -43,6 +47,7 @@ pub struct Negotiated {
     /// The name that the client logged in with, even on a server with no users.
     pub user: String,
     pub namespace: String,
+    pub client_properties: Vec<(&'static str, String)>,
     pub max_channel: u16,
     pub max_frame_bytes: usize,
     pub heartbeat: Option<Duration>,
@@ -154,6 +159,13 @@ impl Handshake<'_> {
             caller,
             user,
             namespace: namespace.to_owned(),
+            client_properties: Vec::from_iter(SHOWN_PROPERTIES.into_iter().filter_map(|name| {
+                let text = find(&properties, name)?.as_str()?;
+                Some((
+                    name,
+                    text[..text.floor_char_boundary(SHOWN_BYTES)].to_owned(),
+                ))
+            })),
             max_channel,
             max_frame_bytes,
             heartbeat: (heartbeat_secs > 0).then(|| Duration::from_secs(heartbeat_secs.into())),

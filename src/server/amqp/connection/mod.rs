@@ -3,12 +3,13 @@
 //! The exception is an ack behind a publish that is blocked. It goes first, since it may be what
 //! makes the room.
 
+mod ack_deadlines;
 pub(super) mod channel;
 pub(super) mod handshake;
 pub(super) mod input;
 pub(super) mod session;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub struct Connection {
     pub session: Rc<Session>,
     /// `None` for one that the server has closed, until the client agrees.
     channels: RefCell<HashMap<u16, Option<Rc<Channel>>, foldhash::fast::FixedState>>,
+    /// Whether it is waiting in the middle of a frame's work.
+    is_busy: Cell<bool>,
 }
 
 /// What is left to do for a frame, which may have to wait.
@@ -56,11 +59,20 @@ enum Work {
 }
 
 impl Connection {
-    pub fn new(session: Rc<Session>) -> Self {
-        Self {
+    /// It is among its shard's open connections until it is dropped.
+    pub fn open(session: Rc<Session>) -> Rc<Self> {
+        let this = Rc::new(Self {
             session,
             channels: RefCell::default(),
-        }
+            is_busy: Cell::new(false),
+        });
+        let all = &this.session.context.amqp_connections.0;
+        (all.borrow_mut()).insert(this.session.owner.id, Rc::downgrade(&this));
+        this
+    }
+
+    pub fn open_channels(&self) -> Vec<Rc<Channel>> {
+        self.channels.borrow().values().flatten().cloned().collect()
     }
 
     pub async fn read(&self, input: &mut Input) -> End {
@@ -115,6 +127,7 @@ impl Connection {
         let outcome = match self.start(frame) {
             Ok(None) => return Ok(()),
             Ok(Some(work)) => {
+                self.is_busy.set(true);
                 match select(pin!(self.finish(work)), pin!(self.read_ahead(input))).await {
                     Either::Left((outcome, _)) => outcome,
                     Either::Right(_) => return Err(End::Lost),
@@ -127,6 +140,7 @@ impl Connection {
             Err(fault) => Box::pin(self.fail(number, fault)).await,
             Ok(()) => {}
         }
+        self.is_busy.set(false);
         Ok(())
     }
 
@@ -215,6 +229,7 @@ impl Connection {
         let slot = self.channels.borrow().get(&number).cloned();
         session.flush_settlements();
         session.confirms.drain().await;
+        session.await_dead_letters().await;
         session.output.await_not_backed_up().await;
         let answer = match (method, slot) {
             (Method::Unknown, _) => {
@@ -259,6 +274,8 @@ impl Connection {
                 );
             }
         };
+        // A commit, a recover or a close may have made more.
+        session.await_dead_letters().await;
         session.context.flush_outboxes();
         answer.inspect(|answer| {
             session.send(number, id::answer_to(id), |out| {
@@ -313,6 +330,7 @@ impl Connection {
     }
 
     async fn fail(&self, number: u16, fault: Fault) {
+        self.is_busy.set(true);
         self.session.confirms.drain().await;
         let channel = self.channels.borrow().get(&number).cloned().flatten();
         if let Some(channel) = channel {
@@ -326,7 +344,7 @@ impl Connection {
     /// Closes every channel, and deletes the queues that were the connection's alone.
     pub async fn close(&self, disconnect: Disconnect) {
         let channels = self.channels.take();
-        let queues = self.session.exclusive.take();
+        let queues = self.session.vhost.take_exclusive_queues();
         join_all(
             channels
                 .values()
@@ -334,7 +352,14 @@ impl Connection {
                 .map(|channel| channel.close(disconnect)),
         )
         .await;
-        join_all(queues.values().map(lifetimes::delete_unused)).await;
+        join_all(queues.iter().map(lifetimes::delete_unused)).await;
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let all = &self.session.context.amqp_connections.0;
+        all.borrow_mut().remove(&self.session.owner.id);
     }
 }
 

@@ -9,16 +9,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
+use futures_util::future::join_all;
 
 use super::channel::Channel;
 use super::handshake::{FRAMER, Negotiated};
 use crate::broker::subscription::Owner;
-use crate::broker::{Broker, Topic};
+use crate::broker::{Broker, Group};
+use crate::model::ids::GroupId;
 use crate::runtime::Signal;
 use crate::server::amqp::fault::{Code, Fault, Outcome};
-use crate::server::amqp::generated_name;
 use crate::server::amqp::publish::confirms::Confirms;
 use crate::server::amqp::publish::holding::HoldingQueue;
+use crate::server::amqp::topology::VirtualHost;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::frame::{Framer, HEARTBEAT};
 use crate::server::amqp::wire::method::id;
@@ -41,15 +43,17 @@ pub struct Session {
     pub broker: Broker,
     pub negotiated: Negotiated,
     pub owner: Arc<Owner>,
-    /// Marks the queues that are exclusive to it.
-    pub id: String,
-    pub exclusive: RefCell<BTreeMap<String, Topic>>,
+    pub vhost: VirtualHost,
     pub output: Output,
     pub confirms: Confirms,
     pub holding_queue: HoldingQueue,
     pub requeues: PendingSettlements,
     /// The channel whose acks have gathered, and not been passed on yet.
     pub unflushed: RefCell<Option<Rc<Channel>>>,
+    /// The queues whose messages it may have made dead letters of, since its last round trip.
+    pub failed_in: RefCell<BTreeMap<GroupId, Group>>,
+    /// Raised when a delivery must be acked sooner than any other on its channel.
+    pub ack_deadline_set: Signal,
     /// Whether anything has come since the last heartbeat check.
     pub has_received: Cell<bool>,
     is_blocked: Cell<bool>,
@@ -72,15 +76,16 @@ impl Session {
             .within(&negotiated.namespace);
         Rc::new(Self {
             owner: supervisor.activity.new_owner(&broker),
+            vhost: VirtualHost::new(&context, broker.clone()),
             broker,
-            id: generated_name(""),
             output: Output::new(supervisor, Vec::new()),
             requeues: PendingSettlements::new(supervisor),
             supervisor: supervisor.clone(),
             held: RefCell::new((0, supervisor.account.charge(Pool::State))),
             context,
             negotiated,
-            exclusive: RefCell::default(),
+            failed_in: RefCell::default(),
+            ack_deadline_set: Signal::default(),
             confirms: Confirms::default(),
             holding_queue: HoldingQueue::default(),
             unflushed: RefCell::default(),
@@ -88,14 +93,6 @@ impl Session {
             is_blocked: Cell::new(false),
             blocking: Signal::default(),
         })
-    }
-
-    pub fn virtual_host(&self) -> &str {
-        if self.negotiated.namespace.is_empty() {
-            "/"
-        } else {
-            &self.negotiated.namespace
-        }
     }
 
     pub fn framer(&self, channel: u16) -> Framer {
@@ -114,6 +111,17 @@ impl Session {
         self.unflushed
             .take()
             .inspect(|channel| channel.flush_settlements());
+    }
+
+    /// Waits until the dead letters that its settlements have made are in their queues, or for a
+    /// second if one of those is full.
+    pub async fn await_dead_letters(&self) {
+        let queues = self.failed_in.take();
+        if !queues.is_empty() {
+            self.context.flush_outboxes();
+            // It fails only if the queue or the broker has gone.
+            join_all(queues.values().map(Group::await_arrivals)).await;
+        }
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Writes deliveries to a client, and gives each its delivery tag.
 //!
 //! A delivery is a lease that never runs out. It ends with its settlement, its channel, or the
-//! broker.
+//! broker. If it has a deadline, that ends its channel.
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -31,6 +31,8 @@ pub enum DeliveryMethod {
 pub struct DeliveryWriter {
     pub channel: Rc<Channel>,
     pub method: DeliveryMethod,
+    /// The consumer's own `x-consumer-timeout`, which takes the place of its queue's.
+    pub timeout_ms: Option<u64>,
 }
 
 impl DeliveryWriter {
@@ -50,8 +52,13 @@ impl DeliveryWriter {
         let session = &self.channel.session;
         let queue = subscription.topic();
         let is_durable = queue.shared_config().is_durable();
-        let is_quorum = QueueAttributes::of(queue).is_quorum();
+        let attributes = QueueAttributes::of(queue);
+        let is_quorum = attributes.is_quorum();
         let needs_ack = subscription.lease_kind() != LeaseKind::AutoAck;
+        let timeout_ms = self.timeout_ms.or_else(|| attributes.consumer_timeout_ms());
+        let deadline = self
+            .channel
+            .deadline_after(timeout_ms.filter(|_| needs_ack));
         let started_at = session.broker.shared().clock.started_at();
         let mut unacked = self.channel.unacked.borrow_mut();
         session.output.push_gathered(|out| {
@@ -72,6 +79,7 @@ impl DeliveryWriter {
                         tag,
                         subscription: subscription.clone(),
                         receipt: (!delivery.is_settled()).then(|| delivery.receipt()),
+                        deadline,
                     });
                 }
             });

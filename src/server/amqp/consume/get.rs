@@ -56,7 +56,7 @@ impl Getters {
 
 impl Channel {
     pub async fn get(self: &Rc<Self>, name: &str, needs_ack: bool) -> Outcome<()> {
-        let topic = self.session.open_queue(name)?;
+        let topic = self.session.vhost.open_queue(name)?;
         let queue = as_queue(&topic, "basic.get")?;
         let subscription = self.getter_for(&queue, needs_ack)?;
         if QueueAttributes::of(&topic).expires_after_ms().is_some() {
@@ -87,6 +87,7 @@ impl Channel {
             let writer = DeliveryWriter {
                 channel: self.clone(),
                 method: DeliveryMethod::GetOk { messages_left },
+                timeout_ms: None,
             };
             writer.send(&subscription, leased);
         }

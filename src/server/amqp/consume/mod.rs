@@ -26,6 +26,7 @@ use crate::broker::subscription::{
     CreditLimit, LeaseKind, Rules, Sharing, Subscription, SubscriptionOptions,
 };
 use crate::broker::{Queue, Topic};
+use crate::model::config::amqp::CONSUMER_TIMEOUT;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::header::HeaderValue;
 use crate::model::ids::TopicId;
@@ -33,7 +34,9 @@ use crate::model::ids::TopicId;
 /// What a `basic.consume` has started.
 pub struct ChannelConsumer {
     /// Direct replies come from no queue, and have none.
-    subscription: Option<Rc<Subscription>>,
+    pub subscription: Option<Rc<Subscription>>,
+    pub prefetch: u16,
+    pub timeout_ms: Option<u64>,
     task: AbortHandle,
     _hold: MemoryHold,
 }
@@ -63,7 +66,12 @@ impl Channel {
         }
         let name = self.queue_name(consume.queue)?;
         let hold = self.session.hold(TASK_BYTES)?;
+        let timeout = (consume.arguments.iter()).find(|(name, _)| name == CONSUMER_TIMEOUT);
+        let timeout_ms = timeout
+            .map(|it| Argument(it).number(0, u64::MAX))
+            .transpose()?;
         let writer = DeliveryWriter {
+            timeout_ms,
             channel: self.clone(),
             method: DeliveryMethod::Deliver {
                 consumer_tag: tag.clone(),
@@ -79,6 +87,8 @@ impl Channel {
         let (work, task) = abortable(work);
         let consumer = ChannelConsumer {
             subscription,
+            prefetch: self.prefetch.get(),
+            timeout_ms,
             task,
             _hold: hold,
         };
@@ -104,7 +114,7 @@ impl Channel {
         consume: &Consume<'_>,
         writer: DeliveryWriter,
     ) -> Outcome<(Rc<Subscription>, ConsumerTask)> {
-        let topic = self.session.open_queue(name)?;
+        let topic = self.session.vhost.open_queue(name)?;
         let queue = Queue::of(topic.clone()).ok();
         let mut options = self.subscription_options(&topic, consume.needs_ack);
         options.rules = Some(rules_for(&topic, consume, queue.is_none())?);
@@ -113,6 +123,7 @@ impl Channel {
             options.shared_limit = Some(self.global_prefetch.clone());
         }
         let mut stream_offsets = None;
+        let filter = streams::Filter::of(consume)?;
         let subscription = Rc::new(match &queue {
             Some(queue) => Subscription::to_group(queue, options)?,
             None => {
@@ -129,7 +140,7 @@ impl Channel {
         let shared = subscription.clone();
         let work = async move {
             let push = async || match &mut stream_offsets {
-                Some(offsets) => streams::follow(&writer, &shared, offsets).await,
+                Some(offsets) => streams::follow(&writer, &shared, offsets, &filter).await,
                 None => writer.push(&shared).await,
             };
             shared.while_active(push).await
@@ -243,8 +254,7 @@ fn rules_for(topic: &Topic, consume: &Consume<'_>, is_stream: bool) -> Outcome<R
             ("x-stream-offset", _) if !is_stream => {
                 return refused("invalid arg 'x-stream-offset': this is not a stream");
             }
-            ("x-stream-offset" | "x-cancel-on-ha-failover", _) => {}
-            _ => Argument(header).ignore()?,
+            _ => {}
         }
     }
     let sharing = if consume.is_exclusive {

@@ -62,9 +62,20 @@ impl Channel {
                 // It fails only if the queue or the broker has gone, and the leases with it.
                 settling.extend(subscription.settle(&receipts, &verdict(*action)));
                 self.getters.borrow_mut().note_settled(subscription);
+                if *action != SettleAction::Ack {
+                    self.note_failures(subscription, *action == SettleAction::Reject);
+                }
             }
         }
         settling
+    }
+
+    fn note_failures(&self, subscription: &Subscription, are_permanent: bool) {
+        let queue = subscription.consumer().group();
+        if queue.may_dead_letter(are_permanent) {
+            let mut queues = self.session.failed_in.borrow_mut();
+            queues.entry(queue.id()).or_insert_with(|| queue.clone());
+        }
     }
 
     /// Gives back every delivery that has not been settled.
@@ -85,6 +96,7 @@ impl Channel {
             let receipts = take_receipts(subscription, deliveries.iter());
             if !receipts.is_empty() {
                 subscription.requeue(&receipts, disconnect);
+                self.note_failures(subscription, false);
                 self.getters.borrow_mut().note_settled(subscription);
             }
         }

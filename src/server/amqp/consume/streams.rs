@@ -14,6 +14,8 @@ use crate::model::error::Result;
 use crate::model::header::HeaderValue;
 use crate::model::ids::Offset;
 use crate::model::stats::PartitionOffsets;
+use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::fault::{Outcome, refused};
@@ -22,6 +24,42 @@ use crate::server::amqp::wire::method::Consume;
 use crate::server::memory::Patience;
 
 const OFFSET: &str = "x-stream-offset";
+
+/// Which of a stream's messages a consumer wants, by their header `x-stream-filter-value`.
+#[derive(Default)]
+pub struct Filter {
+    /// With none, it wants every message.
+    values: Vec<String>,
+    wants_unfiltered: bool,
+}
+
+impl Filter {
+    pub fn of(consume: &Consume<'_>) -> Outcome<Self> {
+        let mut filter = Self::default();
+        for header @ (name, value) in &consume.arguments {
+            match (&**name, value) {
+                ("x-stream-filter", HeaderValue::Text(one)) => filter.values.push(one.clone()),
+                ("x-stream-filter", HeaderValue::List(many)) => {
+                    let texts = many.iter().filter_map(HeaderValue::as_str);
+                    filter.values.extend(texts.map(str::to_owned));
+                }
+                ("x-stream-filter", _) => return Argument(header).wrong("a string or an array"),
+                ("x-stream-match-unfiltered", _) => filter.wants_unfiltered = *value == true.into(),
+                _ => {}
+            }
+        }
+        filter.values.sort_unstable();
+        Ok(filter)
+    }
+
+    fn accepts(&self, message: &StoredMessage) -> bool {
+        self.values.is_empty()
+            || match message.header("x-stream-filter-value") {
+                Some(HeaderValue::Text(value)) => self.values.binary_search(&value).is_ok(),
+                _ => self.wants_unfiltered,
+            }
+    }
+}
 
 /// The offset to start at in each partition.
 pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> Outcome<Vec<u64>> {
@@ -84,6 +122,7 @@ pub async fn follow(
     writer: &DeliveryWriter,
     subscription: &Rc<Subscription>,
     offsets: &mut Vec<u64>,
+    filter: &Filter,
 ) -> Result<Infallible> {
     let session = &writer.channel.session;
     let topic = subscription.topic();
@@ -104,6 +143,8 @@ pub async fn follow(
             };
             is_idle &= messages.is_empty();
             messages.truncate(subscription.credit());
+            *offset = messages.last().map_or(*offset, |last| last.offset() + 1);
+            messages.retain(|message| filter.accepts(message));
             subscription.spend_credit(messages.len());
             session.output.push_gathered(|out| {
                 for message in &messages {
@@ -116,8 +157,8 @@ pub async fn follow(
                         tag: writer.put(out, &outgoing, topic.name(), false),
                         subscription: subscription.clone(),
                         receipt: None,
+                        deadline: Time::NEVER,
                     });
-                    *offset = message.offset() + 1;
                 }
             });
         }

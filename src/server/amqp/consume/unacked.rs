@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::broker::Broker;
 use crate::broker::subscription::{Subscription, TableCharge};
 use crate::model::receipt::Receipt;
+use crate::model::time::Time;
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::wire::method::Settle;
 
@@ -14,6 +15,8 @@ pub struct TaggedDelivery {
     pub subscription: Rc<Subscription>,
     /// `None` for a message of a stream, or of a group that delivers at most once.
     pub receipt: Option<Receipt>,
+    /// When its channel is closed if it is still unacked.
+    pub deadline: Time,
 }
 
 /// In order of tag. A delivery that is settled out of order leaves a gap, until gaps are half of
@@ -85,6 +88,18 @@ impl Unacked {
             self.update_charge();
         }
         Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.gaps
+    }
+
+    pub fn first_deadline(&self) -> Time {
+        let deadlines = self.slots.iter().filter_map(|slot| match slot {
+            Slot::Unacked(delivery) => Some(delivery.deadline),
+            Slot::Gap { .. } => None,
+        });
+        deadlines.min().unwrap_or(Time::NEVER)
     }
 
     pub fn take_all(&mut self) -> impl Iterator<Item = TaggedDelivery> + use<> {

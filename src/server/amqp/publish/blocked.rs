@@ -253,7 +253,9 @@ impl Channel {
         if message.is_delayed() && delayed::holds_messages(&session.broker, &address.exchange) {
             return Ok(Vec::from_iter(self.destination_of(&Target::Holding)));
         }
-        let targets = address.search(session, &copies, message.headers()).await?;
+        let targets = address
+            .search(&session.vhost, &copies, message.headers())
+            .await?;
         Ok(Vec::from_iter(
             targets.iter().filter_map(|it| self.destination_of(it)),
         ))

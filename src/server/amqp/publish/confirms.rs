@@ -72,6 +72,15 @@ impl Confirms {
         }
     }
 
+    /// How many of a channel's publishes wait for their confirms.
+    pub fn count_of(&self, channel: u16) -> u64 {
+        let ranges = self.ranges.borrow();
+        let waiting = ranges
+            .iter()
+            .filter(|it| it.channel == channel && it.first > 0);
+        waiting.map(|it| it.count).sum()
+    }
+
     pub fn are_too_many(&self) -> bool {
         self.ranges.borrow().len() >= MAX_RANGES
     }

@@ -18,7 +18,6 @@ use crate::model::ids::TopicId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::model::message::{Message, Via};
 use crate::model::receipt::{LeaseOptions, Nack};
-use crate::model::rights::{self, Right};
 use crate::model::stored::{Published, StoredMessage};
 use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::content;
@@ -34,9 +33,6 @@ pub const LABEL: &str = "amqp:x-delayed-message";
 
 /// The header of a held publish that has its namespace.
 const NAMESPACE: &str = "namespace";
-/// The header that has its publisher's `publish` patterns, one to a line. It is missing if they
-/// match every name.
-const MAY_PUBLISH: &str = "may-publish";
 /// The headers of one that has been routed already, which have the name and id of the queue that
 /// has yet to take it.
 const QUEUE: &str = "queue";
@@ -93,9 +89,6 @@ pub fn hold(
         ..Message::null()
     }
     .header(NAMESPACE, &*session.negotiated.namespace);
-    if let Some(patterns) = session.broker.access().patterns(Right::Publish) {
-        held = held.header(MAY_PUBLISH, patterns.join("\n"));
-    }
     let mut list = Vec::new();
     properties.put(&mut list);
     let options = held.options.get_or_insert_default();
@@ -199,8 +192,6 @@ impl DueRouter {
         Ok(Some(confirms))
     }
 
-    /// A binding may have been added since the publish, so each queue is checked against the rights
-    /// that it had then.
     async fn targets(
         &self,
         held: &StoredMessage,
@@ -228,15 +219,6 @@ impl DueRouter {
         }
         targets.sort_by_key(Topic::id);
         targets.dedup_by_key(|target| target.id());
-        if let Some(patterns) = text(MAY_PUBLISH) {
-            let is_allowed = |name: &str| patterns.lines().any(|it| rights::matches(it, name));
-            for target in targets.extract_if(.., |target| !is_allowed(target.name())) {
-                tracing::warn!(
-                    queue = target.name(),
-                    "a delayed message skips a queue that its publisher has no right to"
-                );
-            }
-        }
         targets
     }
 

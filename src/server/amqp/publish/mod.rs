@@ -108,9 +108,12 @@ impl Channel {
         let read = self.check_properties(&mut properties, reply_address.as_deref());
         let read = read.and_then(|()| content::to_message(&properties, list, body));
         // RabbitMQ looks at the exchange before the message.
-        let (message, copies) =
-            read.or_else(|fault| address.targets(&self.session, &[], &[]).and(Err(fault)))?;
-        let targets = address.targets(&self.session, &copies, message.headers())?;
+        let (message, copies) = read.or_else(|fault| {
+            address
+                .targets(&self.session.vhost, &[], &[])
+                .and(Err(fault))
+        })?;
+        let targets = address.targets(&self.session.vhost, &copies, message.headers())?;
         let content = Content {
             address,
             message,
@@ -133,10 +136,10 @@ impl Channel {
     pub async fn route_and_send(&self, unrouted: Unrouted) -> Outcome<()> {
         let Unrouted { content, list } = unrouted;
         let headers = content.message.headers();
-        let search = (content.address).search(&self.session, &content.copies, headers);
+        let search = (content.address).search(&self.session.vhost, &content.copies, headers);
         let targets = search.await?;
         for target in targets.iter() {
-            target.check_schema(&content.message)?;
+            target.check_schema(&self.session.vhost, &content.message)?;
             yield_if_due().await;
         }
         let reply_address = self.reply_address.borrow().clone();
@@ -327,13 +330,12 @@ impl Channel {
             }
             kind => matches!(kind, ErrorKind::Full | ErrorKind::RateLimited),
         };
-        match session
-            .await_room(
-                &format!("there is no room in '{}' yet", queue.name()),
-                admission,
-            )
-            .await
-        {
+        let access = session.broker.access();
+        let reason = match access.can_see(queue.name()) {
+            true => format!("there is no room in '{}' yet", queue.name()),
+            false => "there is no room in a bound queue yet".to_owned(),
+        };
+        match session.await_room(&reason, admission).await {
             Ok(copy) => copies.push(copy),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) if is_overflow(&error) => {
@@ -345,7 +347,7 @@ impl Channel {
                 }
                 return Ok(Admission::Refused);
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(access.hide_name(queue.name(), error).into()),
         }
         Ok(Admission::Accepted)
     }

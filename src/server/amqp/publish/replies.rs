@@ -10,12 +10,12 @@ use bytes::Bytes;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
 use crate::server::amqp::connection::channel::Channel;
-use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::consume::delivering::DeliveryWriter;
 use crate::server::amqp::content;
 use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::fault::{Code, Outcome, refused};
 use crate::server::amqp::generated_name;
+use crate::server::amqp::topology::VirtualHost;
 use crate::server::amqp::topology::queues::QueueCounts;
 use crate::server::context::ShardContext;
 use crate::server::memory::{Account, Charge, Pool};
@@ -69,10 +69,13 @@ impl Drop for Receiver {
     }
 }
 
-impl Session {
+impl VirtualHost {
     /// Whoever knows an address may send to it, as only those who were sent it do.
     pub fn find_reply_address(&self, address: &str) -> Option<Sender> {
-        let key = (self.negotiated.namespace.clone(), address.to_owned());
+        let key = (
+            self.broker.access().namespace().to_string(),
+            address.to_owned(),
+        );
         self.context
             .amqp
             .reply_addresses

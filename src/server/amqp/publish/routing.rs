@@ -10,8 +10,9 @@ use super::replies;
 use crate::broker::{Producer, Route, Topic};
 use crate::model::header::Header;
 use crate::model::message::Message;
-use crate::server::amqp::connection::session::Session;
+use crate::model::rights::Right;
 use crate::server::amqp::fault::{Code, Outcome, unless_missing};
+use crate::server::amqp::topology::VirtualHost;
 use crate::server::amqp::topology::exchanges::{INTERNAL, predeclared};
 use crate::shard::yield_if_due;
 
@@ -43,9 +44,14 @@ impl Target {
         matches!(self, Self::Queue(producer) if producer.topic().has_schema())
     }
 
-    pub fn check_schema(&self, message: &Message) -> Outcome<()> {
+    pub fn check_schema(&self, vhost: &VirtualHost, message: &Message) -> Outcome<()> {
         match self {
-            Self::Queue(producer) if self.has_schema() => Ok(producer.check(message)?),
+            Self::Queue(producer) if self.has_schema() => {
+                producer.check(message).map_err(|error| {
+                    let access = vhost.broker.access();
+                    access.hide_name(producer.topic().name(), error).into()
+                })
+            }
             _ => Ok(()),
         }
     }
@@ -79,21 +85,21 @@ impl Address {
     #[inline]
     pub fn targets(
         &self,
-        session: &Session,
+        vhost: &VirtualHost,
         copies: &[String],
         headers: &[Header],
     ) -> Outcome<Option<Targets>> {
-        let version = session.broker.catalog_version();
+        let version = vhost.broker.catalog_version();
         if let Some(targets) = self.recall(version, copies, headers) {
             return Ok(Some(targets));
         }
         let targets = if self.exchange.is_empty() {
-            self.find_by_name(session, copies)?
-        } else if !self.is_open_to_clients(session)? {
+            self.find_by_name(vhost, copies)?
+        } else if !self.is_open_to_clients(vhost)? {
             Targets::default()
         } else {
             let key = &self.routing_key;
-            match Route::targets_if_quick(&session.broker, &self.exchange, key, headers)? {
+            match Route::targets_if_quick(&vhost.broker, &self.exchange, key, headers)? {
                 Some(topics) if copies.is_empty() => topics.iter().map(Target::of).collect(),
                 _ => return Ok(None),
             }
@@ -105,17 +111,17 @@ impl Address {
     /// Finds the targets however long that takes, and lets the shard do other work meanwhile.
     pub async fn search(
         &self,
-        session: &Session,
+        vhost: &VirtualHost,
         copies: &[String],
         headers: &[Header],
     ) -> Outcome<Targets> {
-        let version = session.broker.catalog_version();
-        if let Some(targets) = self.targets(session, copies, headers)? {
+        let version = vhost.broker.catalog_version();
+        if let Some(targets) = self.targets(vhost, copies, headers)? {
             return Ok(targets);
         }
         let mut by_id = BTreeMap::new();
         for key in [&self.routing_key].into_iter().chain(copies) {
-            for topic in Route::targets(&session.broker, &self.exchange, key, headers).await? {
+            for topic in Route::targets(&vhost.broker, &self.exchange, key, headers).await? {
                 by_id.insert(topic.id(), Target::of(&topic));
                 yield_if_due().await;
             }
@@ -145,13 +151,16 @@ impl Address {
         }
     }
 
-    fn find_by_name(&self, session: &Session, copies: &[String]) -> Outcome<Targets> {
+    fn find_by_name(&self, vhost: &VirtualHost, copies: &[String]) -> Outcome<Targets> {
         let mut topics = BTreeMap::new();
         let mut targets = Vec::new();
         for key in [&self.routing_key].into_iter().chain(copies) {
             if key.starts_with(replies::QUEUE) {
-                targets.extend(session.find_reply_address(key).map(Target::Reply));
-            } else if let Some(topic) = unless_missing(session.broker.open_topic(key))? {
+                targets.extend(vhost.find_reply_address(key).map(Target::Reply));
+                continue;
+            }
+            vhost.broker.access().require(Right::Publish, key)?;
+            if let Some(topic) = unless_missing(vhost.broker.open_topic(key))? {
                 topics.insert(topic.id(), Target::of(&topic));
             }
         }
@@ -159,17 +168,21 @@ impl Address {
     }
 
     /// False for one that every virtual host has, and that nothing has been bound to yet.
-    fn is_open_to_clients(&self, session: &Session) -> Outcome<bool> {
+    fn is_open_to_clients(&self, vhost: &VirtualHost) -> Outcome<bool> {
         let name = &self.exchange;
+        vhost
+            .broker
+            .access()
+            .require_to_route(name, &self.routing_key)?;
         match unless_missing(
-            session
+            vhost
                 .broker
                 .open_exchange(name)
                 .and_then(|exchange| exchange.config()),
         )? {
             Some(config) if config.labels.contains_key(INTERNAL) => Err(Code::AccessRefused
                 .because(format!("cannot publish to internal exchange '{name}'"))),
-            None if predeclared(name).is_none() => Err(session.no_exchange(name)),
+            None if predeclared(name).is_none() => Err(vhost.no_exchange(name)),
             found => Ok(found.is_some()),
         }
     }

@@ -43,6 +43,13 @@ impl Channel {
     /// The deliveries whose settlements it undoes stay with the client.
     pub fn roll_back(&self) {
         self.uncommitted.take();
+        let deadlines = self
+            .settled
+            .borrow()
+            .iter()
+            .map(|(it, _)| it.deadline)
+            .min();
+        deadlines.inspect(|first| self.note_deadline(*first));
         self.unacked.borrow_mut().restore(
             self.settled
                 .take()

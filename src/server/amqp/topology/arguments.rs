@@ -7,13 +7,14 @@ use std::time::Duration;
 use crate::broker::Topic;
 use crate::model::config::{
     Backoff, DeadLetterExchange, DeadLetterTarget, Durability, GroupConfig, Overflow, QueueConfig,
-    TopicConfig,
+    TopicConfig, amqp,
 };
 use crate::model::header::{Header, HeaderValue};
-use crate::server::amqp::content::{MAX_TTL_MS, ttl};
+use crate::server::amqp::content::MAX_TTL_MS;
 use crate::server::amqp::fault::{Outcome, refused};
-use crate::server::amqp::wire::fields::find;
+use crate::server::amqp::wire::fields::{Table, find};
 use crate::server::amqp::wire::method::Declared;
+use crate::server::header_json;
 use crate::shard::ShardRef;
 
 pub type Labels = BTreeMap<String, String>;
@@ -21,17 +22,21 @@ pub type Labels = BTreeMap<String, String>;
 const PREFIX: &str = crate::server::labels::AMQP;
 /// Its value numbers the start of the broker that the queue or exchange ends with.
 pub const TRANSIENT: &str = "amqp:transient";
-pub const EXPIRES: &str = "amqp:x-expires";
 const OWNER: &str = "amqp:exclusive";
 const AUTO_DELETE: &str = "amqp:auto-delete";
-const TYPE: &str = crate::model::config::AMQP_QUEUE_TYPE_LABEL;
+const TYPE: &str = amqp::TYPE_LABEL;
+const TYPE_ARGUMENT: &str = "x-queue-type";
+/// A declare that names no type fits a queue with this label, which is for one that has come from
+/// a virtual host whose default type it has.
+pub const HAS_DEFAULT_TYPE: &str = "amqp:unused:has-default-type";
 
 /// The prefix of the arguments that are kept, and have no effect. A later declare need not repeat them.
 const UNUSED: &str = "amqp:unused:";
 
 /// Those that a queue or a stream acts on, besides `x-queue-type`.
-const QUEUE_ARGUMENTS: [&str; 13] = [
+const QUEUE_ARGUMENTS: [&str; 14] = [
     "x-backoff",
+    amqp::CONSUMER_TIMEOUT,
     "x-dead-letter-exchange",
     "x-dead-letter-routing-key",
     "x-dedupe-window",
@@ -46,12 +51,8 @@ const QUEUE_ARGUMENTS: [&str; 13] = [
     "x-single-active-consumer",
 ];
 
-/// In RabbitMQ they change what a client sees, so ignoring one would mislead it.
-const UNSUPPORTED_ARGUMENTS: [&str; 3] = [
-    "x-consumer-timeout",
-    "x-stream-filter",
-    "x-stream-match-unfiltered",
-];
+/// Their labels have their text as it is, even if that looks like a number.
+const TEXT_ARGUMENTS: [&str; 2] = ["x-dead-letter-exchange", "x-dead-letter-routing-key"];
 
 /// What a queue was declared as. One that was made another way has none of it.
 pub struct QueueAttributes(ShardRef<TopicConfig>);
@@ -82,11 +83,46 @@ impl QueueAttributes {
     }
 
     pub fn dead_letters_refused(&self) -> bool {
-        self.label("amqp:x-overflow") == Some("reject-publish-dlx")
+        amqp::in_effect(&self.0, amqp::OVERFLOW) == Some("reject-publish-dlx")
     }
 
     pub fn expires_after_ms(&self) -> Option<u64> {
-        self.label(EXPIRES)?.parse().ok()
+        self.lowest(amqp::EXPIRES)
+    }
+
+    pub fn consumer_timeout_ms(&self) -> Option<u64> {
+        self.lowest(amqp::CONSUMER_TIMEOUT)
+    }
+
+    /// Of an argument, and of what a policy gives for it.
+    fn lowest(&self, argument: &str) -> Option<u64> {
+        let values = amqp::values(&self.0, argument);
+        values.filter_map(|it| it.parse().ok()).min()
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.0.is_durable() && self.label(TRANSIENT).is_none()
+    }
+
+    /// The arguments that it was declared with.
+    pub fn arguments(&self) -> serde_json::Map<String, serde_json::Value> {
+        let arguments = self.0.labels.iter().filter_map(|(label, spelled)| {
+            let name = label.strip_prefix(UNUSED).or(label.strip_prefix(PREFIX))?;
+            let value = match TEXT_ARGUMENTS.contains(&name) {
+                true => spelled.as_str().into(),
+                false => serde_json::from_str(spelled).unwrap_or_else(|_| spelled.as_str().into()),
+            };
+            name.starts_with("x-").then(|| (name.to_owned(), value))
+        });
+        arguments.collect()
+    }
+
+    /// Adds its type to a declare's `arguments`, if those may leave it out.
+    pub fn imply_type(&self, arguments: &mut Table) {
+        if self.label(HAS_DEFAULT_TYPE).is_some() && find(arguments, TYPE_ARGUMENT).is_none() {
+            let kind = self.label(TYPE).unwrap_or("classic");
+            arguments.push((TYPE_ARGUMENT.to_owned(), kind.into()));
+        }
     }
 
     /// A queue fits an argument that it was not declared with if it has that setting all the same,
@@ -154,10 +190,11 @@ pub fn check_labels_fit(
     wanted: &Labels,
     current: &Labels,
 ) -> Outcome<()> {
-    let differs = |name: &&String| {
-        name.starts_with(PREFIX)
-            && !name.starts_with(UNUSED)
-            && wanted.get(*name) != current.get(*name)
+    let differs = |name: &&String| match name.strip_prefix(PREFIX) {
+        None | Some(amqp::CONSUMER_TIMEOUT) => false,
+        _ if name.starts_with(UNUSED) || name.starts_with(amqp::POLICY_PREFIX) => false,
+        _ if *name == TRANSIENT => wanted.contains_key(*name) != current.contains_key(*name),
+        _ => wanted.get(*name) != current.get(*name),
     };
     let Some(name) = wanted.keys().chain(current.keys()).find(differs) else {
         return Ok(());
@@ -185,16 +222,6 @@ impl Argument<'_> {
         refused(format!("invalid arg '{}': it must be {rule}", self.0.0))
     }
 
-    /// Passes an argument that Tolva does not act on, unless RabbitMQ would.
-    pub fn ignore(&self) -> Outcome<()> {
-        let (name, _) = self.0;
-        if UNSUPPORTED_ARGUMENTS.contains(&name.as_str()) {
-            refused(format!("the argument '{name}' is not supported"))
-        } else {
-            Ok(())
-        }
-    }
-
     pub fn number(&self, least: u64, most: u64) -> Outcome<u64> {
         match self.0.1 {
             HeaderValue::Int(number @ 0..) if (least..=most).contains(&number.cast_unsigned()) => {
@@ -211,25 +238,7 @@ impl Argument<'_> {
 
     /// Such as `7D`.
     pub fn interval(&self) -> Outcome<Duration> {
-        const UNITS: [(char, u64); 6] = [
-            ('s', 1),
-            ('m', 60),
-            ('h', 3600),
-            ('D', 86_400),
-            ('M', 30 * 86_400),
-            ('Y', 365 * 86_400),
-        ];
-        let text = self.text()?;
-        let secs = UNITS.iter().find_map(|(unit, secs)| {
-            text.strip_suffix(*unit)?
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(*secs)
-        });
-        secs.map_or_else(
-            || self.wrong("a number and one of s, m, h, D, M and Y"),
-            |secs| Ok(Duration::from_secs(secs)),
-        )
+        amqp::parse_interval(self.text()?).map_or_else(|| self.wrong(amqp::INTERVAL_RULE), Ok)
     }
 
     fn backoff(&self) -> Outcome<Backoff> {
@@ -257,7 +266,7 @@ pub fn queue_config(
     start: u32,
 ) -> Outcome<QueueConfig> {
     let kind =
-        find(&declared.arguments, "x-queue-type").map_or(Some("classic"), HeaderValue::as_str);
+        find(&declared.arguments, TYPE_ARGUMENT).map_or(Some("classic"), HeaderValue::as_str);
     let is_lasting = declared.is_durable && owner.is_none();
     let is_plain = is_lasting && !declared.is_auto_delete && !declared.name.is_empty();
     let mut config = QueueConfig::default()
@@ -299,16 +308,12 @@ pub fn queue_config(
                 _ => set(config, Argument(header))?,
             };
             PREFIX
-        } else if name.starts_with("x-") && name != "x-queue-type" {
-            Argument(header).ignore()?;
+        } else if name.starts_with("x-") && name != TYPE_ARGUMENT {
             UNUSED
         } else {
             continue;
         };
-        let spelled = value
-            .as_str()
-            .map_or_else(|| crate::server::header_json::to_json(value), str::to_owned);
-        labels.insert(format!("{prefix}{name}"), spelled);
+        labels.insert(format!("{prefix}{name}"), spell(name, value));
     }
     let has = |name: &str| labels.contains_key(&format!("{PREFIX}{name}"));
     if has("x-dead-letter-routing-key") && !has("x-dead-letter-exchange") {
@@ -318,11 +323,17 @@ pub fn queue_config(
     }
     // With no limit to overflow, a queue that is short of memory must hold publishers back, and
     // neither drop nor refuse.
-    config.topic.overflow = match labels.get("amqp:x-overflow") {
-        _ if !has("x-max-length") && !has("x-max-length-bytes") => Overflow::Block,
-        Some(mode) if mode != "drop-head" => Overflow::Reject,
-        _ => Overflow::DropOldest,
+    config.topic.overflow = match has("x-max-length") || has("x-max-length-bytes") {
+        true => amqp::overflow(labels.get("amqp:x-overflow").map(String::as_str)),
+        false => Overflow::Block,
     };
+    // The engine refuses a message that is larger than `maxBytes`, so no bytes is no messages.
+    if labels
+        .get("amqp:x-max-length-bytes")
+        .is_some_and(|it| it == "0")
+    {
+        config.topic.max_messages = Some(0);
+    }
     let has_exchange = config.group.dead_letter_exchange.is_some();
     config.topic.durability = (!is_lasting).then_some(Durability::Memory);
     config.topic.labels = labels;
@@ -331,10 +342,20 @@ pub fn queue_config(
         .dead_letter_dropped(has_exchange))
 }
 
+/// Text stays as it is, unless it could then be taken for JSON.
+fn spell(name: &str, value: &HeaderValue) -> String {
+    let is_json = |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    match value.as_str() {
+        Some(text) if TEXT_ARGUMENTS.contains(&name) || !is_json(text) => text.to_owned(),
+        _ => header_json::to_json(value),
+    }
+}
+
 fn set_on_stream(config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> {
     match &*argument.0.0 {
         "x-max-age" => Ok(config.max_age(argument.interval()?)),
-        "x-max-length-bytes" | "x-dedupe-window" => set(config, argument),
+        "x-max-length-bytes" => Ok(config.max_bytes(argument.number(1, u64::MAX)?)),
+        "x-dedupe-window" | amqp::CONSUMER_TIMEOUT => set(config, argument),
         name => refused(format!("invalid arg '{name}' for a stream")),
     }
 }
@@ -359,29 +380,25 @@ fn set(mut config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> 
             let exchange = exchange().routing_key(argument.text()?);
             config.dead_letter_exchange(exchange)
         }
-        "x-message-ttl" => config.max_age(ttl(argument.number(0, MAX_TTL_MS)?)),
-        "x-max-length" => config.max_messages(argument.number(1, u64::MAX)?),
-        "x-max-length-bytes" => config.max_bytes(argument.number(1, u64::MAX)?),
+        "x-message-ttl" => config.max_age(amqp::ttl(argument.number(0, MAX_TTL_MS)?)),
+        "x-max-length" => config.max_messages(argument.number(0, u64::MAX)?),
+        "x-max-length-bytes" => {
+            config.max_bytes(Some(argument.number(0, u64::MAX)?).filter(|it| *it > 0))
+        }
         "x-max-priority" => config.max_priority(argument.number(0, 255)? as u8),
-        // It counts the deliveries after the first, and a negative one is no limit.
+        // A negative one is no limit.
         "x-delivery-limit" if matches!(argument.0.1, HeaderValue::Int(..0)) => config,
         "x-delivery-limit" => {
-            config.max_attempts(u32::try_from(argument.number(0, u64::MAX)? + 1).ok())
+            config.max_attempts(amqp::max_attempts(argument.number(0, u64::MAX)?))
         }
         "x-backoff" => config.backoff(argument.backoff()?),
         "x-dedupe-window" => {
             config.dedupe_window(Duration::from_millis(argument.number(0, u64::MAX)?))
         }
         "x-expires" => argument.number(1, MAX_TTL_MS).map(|_| config)?,
-        "x-overflow"
-            if matches!(
-                argument.text()?,
-                "drop-head" | "reject-publish" | "reject-publish-dlx"
-            ) =>
-        {
-            config
-        }
-        "x-overflow" => return argument.wrong("drop-head, reject-publish or reject-publish-dlx"),
+        amqp::CONSUMER_TIMEOUT => argument.number(0, u64::MAX).map(|_| config)?,
+        "x-overflow" if amqp::is_overflow_mode(argument.text()?) => config,
+        "x-overflow" => return argument.wrong(amqp::OVERFLOW_RULE),
         "x-single-active-consumer" if matches!(argument.0.1, HeaderValue::Bool(_)) => config,
         "x-single-active-consumer" => return argument.wrong("true or false"),
         name => {

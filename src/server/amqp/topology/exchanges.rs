@@ -1,20 +1,38 @@
 //! Declaring and deleting exchanges, and binding to them.
 
+use super::VirtualHost;
 use super::arguments::{Argument, Labels, TRANSIENT, check_labels_fit};
 use super::queues::{check_unreserved, strip_line_ends};
 use crate::broker::Exchange;
-use crate::model::exchange::{Binding, ExchangeConfig, ExchangeKind, HeaderMatch, HeaderTest};
+use crate::model::exchange::{
+    Binding, BindingTarget, ExchangeConfig, ExchangeKind, HeaderMatch, HeaderTest,
+};
 use crate::model::header::HeaderValue;
 use crate::model::rights::Right;
-use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::fault::{Code, Outcome, refused, unless_missing};
 use crate::server::amqp::publish::delayed;
 use crate::server::amqp::wire::fields::{Table, find};
 use crate::server::amqp::wire::method::{Bind, Declared};
 
 pub const INTERNAL: &str = "amqp:internal";
-const DELAYED: &str = "x-delayed-message";
-const KINDS: [(&str, ExchangeKind); 4] = [
+pub const DELAYED: &str = "x-delayed-message";
+const HASH_HEADER: &str = "hash-header";
+const HASH_PROPERTY: &str = "hash-property";
+/// The properties that an exchange can hash, and the headers that hold them.
+const HASHED_PROPERTIES: [(&str, &str); 2] = [
+    ("correlation_id", "amqp.correlation-id"),
+    ("message_id", "amqp.message-id"),
+];
+/// Every virtual host has these.
+pub const PREDECLARED: [&str; 5] = [
+    "amq.direct",
+    "amq.fanout",
+    "amq.headers",
+    "amq.match",
+    "amq.topic",
+];
+pub const KINDS: [(&str, ExchangeKind); 5] = [
+    ("x-consistent-hash", ExchangeKind::ConsistentHash),
     ("direct", ExchangeKind::Direct),
     ("fanout", ExchangeKind::Fanout),
     ("topic", ExchangeKind::Topic),
@@ -28,11 +46,17 @@ fn kind_named(name: &str) -> Option<ExchangeKind> {
         .map(|(_, kind)| kind)
 }
 
-/// Every virtual host has these. Each is made when it is first named, so that they clutter no other
-/// namespace.
+fn name_of(kind: ExchangeKind) -> &'static str {
+    let found = KINDS.into_iter().find(|(_, known)| *known == kind);
+    found.expect("every kind has a name").0
+}
+
+/// Each is made when it is first named, so that they clutter no other namespace.
 pub fn predeclared(name: &str) -> Option<ExchangeKind> {
-    name.strip_prefix("amq.")
-        .and_then(|kind| kind_named(if kind == "match" { "headers" } else { kind }))
+    let kind = name
+        .strip_prefix("amq.")
+        .filter(|_| PREDECLARED.contains(&name))?;
+    kind_named(if kind == "match" { "headers" } else { kind })
 }
 
 fn not_default(name: &str) -> Outcome<String> {
@@ -42,15 +66,12 @@ fn not_default(name: &str) -> Outcome<String> {
     })
 }
 
-impl Session {
+impl VirtualHost {
     pub fn no_exchange(&self, name: &str) -> crate::server::amqp::Fault {
-        Code::NotFound.because(format!(
-            "no exchange '{name}' in vhost '{}'",
-            self.virtual_host()
-        ))
+        Code::NotFound.because(format!("no exchange '{name}' in vhost '{}'", self.name()))
     }
 
-    async fn open_exchange(&self, name: &str) -> Outcome<Exchange> {
+    pub async fn open_exchange(&self, name: &str) -> Outcome<Exchange> {
         match (
             unless_missing(self.broker.open_exchange(name))?,
             predeclared(name),
@@ -60,7 +81,7 @@ impl Session {
             (None, Some(kind)) => {
                 self.context
                     .broker
-                    .within(&self.negotiated.namespace)
+                    .within(self.broker.access().namespace())
                     .exchange_async(name, ExchangeConfig::new(kind))
                     .await?;
                 Ok(self.broker.open_exchange(name)?)
@@ -80,16 +101,9 @@ impl Session {
                 .await
                 .map(drop);
         }
-        let mut wanted = config_for(kind, &declared.arguments)?;
+        let wanted = exchange_config(&declared, kind, is_internal, self.broker.epoch().0)?;
         let name = not_default(declared.name)?;
-        wanted.auto_delete = declared.is_auto_delete;
-        wanted
-            .labels
-            .extend(is_internal.then(|| (INTERNAL.to_owned(), "true".to_owned())));
-        wanted.labels.extend(
-            (!declared.is_durable)
-                .then(|| (TRANSIENT.to_owned(), self.broker.epoch().0.to_string())),
-        );
+        self.broker.access().require(Right::Declare, &name)?;
         loop {
             let exchange = match unless_missing(self.open_exchange(&name).await)? {
                 Some(exchange) => exchange,
@@ -138,6 +152,7 @@ impl Session {
     pub async fn delete_exchange(&self, name: &str, if_unused: bool) -> Outcome<()> {
         let name = not_default(name)?;
         check_unreserved("exchange", &name)?;
+        self.broker.access().require(Right::Declare, &name)?;
         let Some(exchange) = unless_missing(self.broker.open_exchange(&name))? else {
             return Ok(());
         };
@@ -157,19 +172,17 @@ impl Session {
                 not_default(bind.destination)?
             };
             let exchange = self.open_exchange(&source).await?;
-            let mut binding = match bind.is_to_queue {
+            let target = match bind.is_to_queue {
                 true => self
                     .open_queue(&destination)
-                    .map(|_| Binding::topic(destination))?,
+                    .map(|_| BindingTarget::Topic(destination))?,
                 false => self
                     .open_exchange(&destination)
                     .await
-                    .map(|_| Binding::exchange(destination))?,
+                    .map(|_| BindingTarget::Exchange(destination))?,
             };
-            binding.key = bind.routing_key.to_owned();
-            if exchange.config()?.kind == ExchangeKind::Headers {
-                ask_for_headers(&mut binding, &bind.arguments)?;
-            }
+            let kind = exchange.config()?.kind;
+            let binding = binding_for(kind, target, bind.routing_key, &bind.arguments)?;
             if bind.is_undone {
                 exchange.unbind_async(binding).await?
             } else {
@@ -185,50 +198,91 @@ impl Session {
     }
 }
 
-fn config_for(kind: &str, arguments: &Table) -> Outcome<ExchangeConfig> {
-    let routes_as = if kind == DELAYED {
-        find(arguments, "x-delayed-type").and_then(|it| it.as_str())
-    } else {
-        Some(kind)
+/// The settings that a declare asks for, during the `start` of the broker with that number.
+pub fn exchange_config(
+    declared: &Declared<'_>,
+    kind: &str,
+    is_internal: bool,
+    start: u32,
+) -> Outcome<ExchangeConfig> {
+    let arguments = &declared.arguments;
+    let routes_as = match kind {
+        DELAYED => find(arguments, "x-delayed-type").and_then(HeaderValue::as_str),
+        _ => Some(kind),
     };
     let Some(mut config) = routes_as.and_then(kind_named).map(ExchangeConfig::new) else {
-        return match kind {
-            DELAYED => {
-                refused("invalid arg 'x-delayed-type': it must be direct, fanout, topic or headers")
-            }
-            _ => refused(format!(
-                "unknown exchange type '{kind}'; use direct, fanout, topic, headers or {DELAYED}"
-            )),
-        };
+        let kinds = "direct, fanout, topic, headers or x-consistent-hash";
+        return refused(match kind {
+            DELAYED => format!("invalid arg 'x-delayed-type': it must be {kinds}"),
+            _ => format!("unknown exchange type '{kind}'; use {DELAYED}, {kinds}"),
+        });
     };
+    let is_hashed = config.kind == ExchangeKind::ConsistentHash;
     for header in arguments {
+        let argument = Argument(header);
         match &*header.0 {
-            "alternate-exchange" => config.alternate = Some(Argument(header).text()?.to_owned()),
-            "x-delayed-type" => {}
-            _ => Argument(header).ignore()?,
+            // The default exchange is never an alternate.
+            "alternate-exchange" => {
+                config.alternate = Some(argument.text()?.to_owned()).filter(|it| !it.is_empty())
+            }
+            HASH_HEADER | HASH_PROPERTY if is_hashed && config.hash_header.is_some() => {
+                return refused("hash-header and hash-property exclude each other");
+            }
+            HASH_HEADER if is_hashed => config.hash_header = Some(argument.text()?.to_owned()),
+            HASH_PROPERTY if is_hashed => {
+                let property = argument.text()?;
+                match HASHED_PROPERTIES.iter().find(|(it, _)| *it == property) {
+                    Some((_, header)) => config.hash_header = Some(header.to_string()),
+                    None => return argument.wrong("correlation_id or message_id"),
+                }
+            }
+            _ => {}
         }
     }
+    config.auto_delete = declared.is_auto_delete;
+    let labels = [
+        (INTERNAL, is_internal.then(|| "true".to_owned())),
+        (TRANSIENT, (!declared.is_durable).then(|| start.to_string())),
+        (delayed::LABEL, (kind == DELAYED).then(|| "true".to_owned())),
+    ];
+    let labels = labels
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    config.labels.extend(labels);
     Ok(config)
 }
 
+/// The reverse of [`exchange_config`]: the type and the arguments of a declare.
+pub fn type_and_arguments(config: &ExchangeConfig) -> (&'static str, Table) {
+    let is_delayed = config.labels.contains_key(delayed::LABEL);
+    let kind = name_of(config.kind);
+    let hashed = config.hash_header.as_deref().map(|header| {
+        match HASHED_PROPERTIES.iter().find(|(_, it)| *it == header) {
+            Some((property, _)) => (HASH_PROPERTY, *property),
+            None => (HASH_HEADER, header),
+        }
+    });
+    let arguments = [
+        config
+            .alternate
+            .as_deref()
+            .map(|it| ("alternate-exchange", it)),
+        hashed,
+        is_delayed.then_some(("x-delayed-type", kind)),
+    ];
+    let arguments = arguments.into_iter().flatten();
+    let arguments = arguments.map(|(name, value)| (name.to_owned(), value.into()));
+    (if is_delayed { DELAYED } else { kind }, arguments.collect())
+}
+
 /// The settings that a later declare must repeat.
-fn as_labels(
-    ExchangeConfig {
-        kind,
-        alternate,
-        auto_delete,
-        mut labels,
-    }: ExchangeConfig,
-) -> Labels {
+fn as_labels(config: ExchangeConfig) -> Labels {
+    let mut labels = config.labels;
     labels.remove(delayed::LABEL);
-    let kind = KINDS
-        .into_iter()
-        .find(|(_, known)| *known == kind)
-        .map(|(name, _)| name.to_owned());
     let settings = [
-        ("type", kind),
-        ("alternate-exchange", alternate),
-        ("auto_delete", Some(auto_delete.to_string())),
+        ("type", Some(name_of(config.kind).to_owned())),
+        ("alternate-exchange", config.alternate),
+        ("auto_delete", Some(config.auto_delete.to_string())),
     ];
     labels.extend(
         settings
@@ -236,6 +290,42 @@ fn as_labels(
             .filter_map(|(name, value)| Some((format!("amqp:{name}"), value?))),
     );
     labels
+}
+
+/// Only a headers exchange has a use for the `arguments`.
+pub fn binding_for(
+    kind: ExchangeKind,
+    target: BindingTarget,
+    key: &str,
+    arguments: &Table,
+) -> Outcome<Binding> {
+    let mut binding = Binding::new(target).key(key);
+    if kind == ExchangeKind::Headers {
+        ask_for_headers(&mut binding, arguments)?;
+    }
+    Ok(binding)
+}
+
+/// The reverse of [`binding_for`].
+pub fn binding_arguments(binding: &Binding) -> Table {
+    let value = |test: &HeaderTest| match test {
+        HeaderTest::Present => HeaderValue::Null,
+        HeaderTest::Bool(value) => (*value).into(),
+        HeaderTest::Int(value) => (*value).into(),
+        HeaderTest::Text(text) => text.as_str().into(),
+    };
+    let mut table =
+        Table::from_iter((binding.headers.iter()).map(|(name, test)| (name.clone(), value(test))));
+    let has_x = binding.headers.keys().any(|name| name.starts_with("x-"));
+    let mode = match (binding.header_match, has_x) {
+        (HeaderMatch::All, false) if table.is_empty() => return table,
+        (HeaderMatch::All, false) => "all",
+        (HeaderMatch::All, true) => "all-with-x",
+        (HeaderMatch::Any, false) => "any",
+        (HeaderMatch::Any, true) => "any-with-x",
+    };
+    table.push(("x-match".to_owned(), mode.into()));
+    table
 }
 
 fn ask_for_headers(binding: &mut Binding, arguments: &Table) -> Outcome<()> {

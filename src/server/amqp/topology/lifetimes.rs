@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use futures_util::future::{Either, join_all, select};
 
-use super::arguments::{EXPIRES, Labels, QueueAttributes, TRANSIENT};
+use super::arguments::{Labels, QueueAttributes, TRANSIENT};
 use crate::broker::subscription::TopicUsage;
 use crate::broker::{Broker, Exchange, Topic};
+use crate::model::config::amqp::EXPIRES;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::context::ShardContext;
 use crate::server::supervisor::contained;
@@ -25,9 +26,9 @@ pub async fn delete_unused(queue: &Topic) {
 
 /// Starts the task that deletes a queue with `x-expires`, in place of any that it has.
 pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
-    let Some(idle_ms) = QueueAttributes::of(queue).expires_after_ms() else {
+    if QueueAttributes::of(queue).expires_after_ms().is_none() {
         return;
-    };
+    }
     let replaced_or_deleted = TopicUsage::of(queue).watch();
     let host = context.host.clone();
     let context = context.clone();
@@ -35,15 +36,21 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
     host.spawn(Box::pin(async move {
         let usage = TopicUsage::of(&queue);
         let expired = pin!(async {
-            while let Some(expiry) = usage.check_unused(idle_ms).await? {
+            // A policy may change the time, or take it away.
+            while let Some(idle_ms) = QueueAttributes::of(&queue).expires_after_ms() {
+                let Some(expiry) = usage.check_unused(idle_ms).await? else {
+                    return Ok(true);
+                };
                 let now = context.broker.shared().now();
                 context.host.sleep(expiry - now).await;
             }
-            Ok::<(), Error>(())
+            Ok::<_, Error>(false)
         });
         let watching = context.until_stopped(select(expired, replaced_or_deleted));
         match contained(&context, watching).await.flatten() {
-            Some(Either::Left((Ok(()), _))) => _ = contained(&context, delete_unused(&queue)).await,
+            Some(Either::Left((Ok(true), _))) => {
+                _ = contained(&context, delete_unused(&queue)).await
+            }
             // The last check may have been answered, and not read.
             _ => usage.cancel_deletion(),
         }
@@ -76,10 +83,14 @@ pub async fn delete_transient(broker: &Broker) -> Result<()> {
 /// from now.
 pub fn resume(context: &Rc<ShardContext>) {
     crate::server::amqp::publish::holding::resume(context);
-    let queues = context
-        .broker
-        .topics_anywhere(|labels| labels.contains_key(EXPIRES));
-    queues
-        .iter()
-        .for_each(|queue| expire_when_unused(context, queue));
+    watch_expiring_queues(context);
+}
+
+/// To be called when queues may have got an `x-expires` other than by a declare. Their time runs from
+/// now.
+pub fn watch_expiring_queues(context: &Rc<ShardContext>) {
+    let expires = |labels: &Labels| labels.keys().any(|it| it.ends_with(EXPIRES));
+    for queue in context.broker.topics_anywhere(expires) {
+        expire_when_unused(context, &queue);
+    }
 }

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use super::arguments::{QueueAttributes, queue_config};
-use super::lifetimes;
+use super::{VirtualHost, lifetimes};
 use crate::broker::subscription::TopicUsage;
 use crate::broker::{Queue, Topic};
 use crate::model::config::{QueueConfig, Retention};
-use crate::server::amqp::connection::session::Session;
+use crate::model::rights::Right;
 use crate::server::amqp::fault::{Code, Outcome, refused, unless_missing};
 use crate::server::amqp::generated_name;
-use crate::server::amqp::publish::replies;
 use crate::server::amqp::wire::method::Declared;
 
 /// How soon a declare looks again at a queue that is being deleted.
@@ -60,18 +59,17 @@ fn locked(name: &str) -> crate::server::amqp::Fault {
     ))
 }
 
-impl Session {
+impl VirtualHost {
     /// Opens a queue that is not another connection's.
     pub fn open_queue(&self, name: &str) -> Outcome<Topic> {
         let Some(topic) = unless_missing(self.broker.open_topic(name))? else {
-            return Err(Code::NotFound.because(format!(
-                "no queue '{name}' in vhost '{}'",
-                self.virtual_host()
-            )));
+            return Err(
+                Code::NotFound.because(format!("no queue '{name}' in vhost '{}'", self.name()))
+            );
         };
         if QueueAttributes::of(&topic)
             .owner()
-            .is_some_and(|owner| owner != self.id)
+            .is_some_and(|owner| owner != self.client_id)
         {
             Err(locked(name))
         } else {
@@ -81,19 +79,24 @@ impl Session {
 
     pub async fn declare_queue(
         &self,
-        declared: Declared<'_>,
+        mut declared: Declared<'_>,
         is_exclusive: bool,
     ) -> Outcome<QueueCounts> {
         let name = match strip_line_ends(declared.name) {
-            name if name.starts_with(replies::QUEUE) => return self.count_replies(name),
             name if declared.is_passive => name,
             name if name.is_empty() => generated_name("amq.gen-"),
             name => check_unreserved("queue", &name).map(|()| name)?,
         };
+        if !declared.is_passive {
+            self.broker.access().require(Right::Declare, &name)?;
+            if let Ok(topic) = self.broker.open_topic(&name) {
+                QueueAttributes::of(&topic).imply_type(&mut declared.arguments);
+            }
+        }
         let config = || {
             queue_config(
                 &declared,
-                is_exclusive.then_some(&self.id),
+                is_exclusive.then_some(&self.client_id),
                 self.broker.epoch().0,
             )
         };
@@ -106,7 +109,8 @@ impl Session {
             };
             if let Some(consumers) = TopicUsage::of(&topic).note_use().await {
                 let traits = QueueAttributes::of(&topic);
-                if !declared.is_passive && traits.owner() != is_exclusive.then_some(&self.id) {
+                if !declared.is_passive && traits.owner() != is_exclusive.then_some(&self.client_id)
+                {
                     return Err(locked(&name));
                 }
                 if !declared.is_passive {
@@ -134,7 +138,7 @@ impl Session {
             Retention::Acked => self.broker.queue_async(name, config).await?.topic().clone(),
             Retention::Limits => self.broker.topic_async(name, config.topic).await?,
         };
-        if QueueAttributes::of(&topic).owner() == Some(&self.id) {
+        if QueueAttributes::of(&topic).owner() == Some(&self.client_id) {
             self.exclusive
                 .borrow_mut()
                 .insert(name.to_owned(), topic.clone());
@@ -152,14 +156,26 @@ impl Session {
 
     /// Returns how many messages it had.
     pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Outcome<u32> {
-        let Some(topic) = unless_missing(self.open_queue(name))? else {
-            return Ok(0);
-        };
-        let messages = unless_missing(count_messages(&topic).await)?.unwrap_or(0);
+        self.broker.access().require(Right::Declare, name)?;
+        match unless_missing(self.open_queue(name))? {
+            Some(topic) => self.delete_opened(&topic, if_unused, if_empty).await,
+            None => Ok(0),
+        }
+    }
+
+    /// The same, also for a queue that is exclusive to another client.
+    pub async fn delete_opened(
+        &self,
+        topic: &Topic,
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Outcome<u32> {
+        let name = topic.name();
+        let messages = unless_missing(count_messages(topic).await)?.unwrap_or(0);
         if if_empty && messages > 0 {
             return refused(format!("queue '{name}' is not empty"));
         }
-        if if_unused && TopicUsage::of(&topic).note_use().await > Some(0) {
+        if if_unused && TopicUsage::of(topic).note_use().await > Some(0) {
             return refused(format!("queue '{name}' is in use"));
         }
         unless_missing(topic.delete_async().await)?;

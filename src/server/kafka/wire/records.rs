@@ -16,7 +16,9 @@ use super::fields::{FieldReader, ResponseWriter};
 use crate::model::codec::{Codec as _, Decoded, Malformed, Reader, utf8};
 use crate::model::header::{BODY_REF, HeaderValue};
 use crate::model::ids::Offset;
-use crate::model::limits::{MAX_BODY_BYTES, MAX_HEADERS_BYTES};
+use crate::model::limits::{
+    MAX_BODY_BYTES, MAX_CONTENT_BYTES, MAX_HEADER_VALUES, MAX_HEADERS_BYTES,
+};
 use crate::model::message::EpochSequence;
 use crate::model::packed::{self, Attributes, Packed};
 use crate::model::time::WallTime;
@@ -155,6 +157,10 @@ impl<'a> RecordBatch<'a> {
                 return Err(ErrorCode::MessageTooLarge
                     .with_message(format!("a record's {what} is over {most} bytes")));
             }
+            if headers.len() + value.map_or(0, <[u8]>::len) > MAX_CONTENT_BYTES {
+                return Err(ErrorCode::MessageTooLarge
+                    .with_message("a record's value and headers are over 16 MiB and 64 KiB"));
+            }
             let timestamp = u64::try_from(self.base_ms.saturating_add(delta_ms))
                 .ok()
                 .map(WallTime::from_ms);
@@ -189,6 +195,10 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> KafkaResult<()> {
     out.clear();
     let count = u64::try_from(record.get::<i64>()?)
         .map_err(|_| Malformed("a record has fewer than no headers"))?;
+    if count > MAX_HEADER_VALUES as u64 {
+        let cause = format!("a record has more than {MAX_HEADER_VALUES} headers");
+        return Err(ErrorCode::MessageTooLarge.with_message(cause));
+    }
     if count > 0 {
         count.put(out);
     }
@@ -197,7 +207,7 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> KafkaResult<()> {
         let value = sized(record)?;
         if out.len() + name.len() + value.map_or(0, <[u8]>::len) > MAX_HEADERS_BYTES {
             return Err(
-                ErrorCode::MessageTooLarge.with_message("a record's headers are over 64 KiB")
+                ErrorCode::MessageTooLarge.with_message("a record's headers are over 2 MiB")
             );
         }
         (

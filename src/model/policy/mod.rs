@@ -4,6 +4,8 @@
 //! is deleted. At most one applies: that with the highest priority, and among equals the first by
 //! name.
 
+pub mod rabbitmq;
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use self::rabbitmq::{ApplyTo, RabbitMqRules};
 use super::config::{GroupConfig, TopicConfig};
 use super::error::{Error, Result};
 use super::{limits, rights};
@@ -76,7 +79,7 @@ pub enum AppliesTo {
 pub struct PolicySpec {
     /// `*` stands for any run of characters. A name that ends in `.dlq` fits only a pattern that
     /// does so too.
-    #[cfg_attr(feature = "server", schemars(with = "super::json_schema::Name"))]
+    #[cfg_attr(feature = "server", schemars(length(max = limits::MAX_NAME_BYTES)))]
     pub pattern: String,
     #[serde(default)]
     pub applies_to: AppliesTo,
@@ -85,6 +88,10 @@ pub struct PolicySpec {
     pub priority: i32,
     /// Any settings that can change on a live queue, such as `maxMessages` and `deadLetter`.
     pub settings: Map<String, Value>,
+    /// Makes it one of RabbitMQ's, with this as its `apply-to`. Then `pattern` is a regular
+    /// expression, and `settings` is RabbitMQ's `definition`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rabbitmq: Option<ApplyTo>,
 }
 
 /// A policy whose settings have been parsed.
@@ -95,6 +102,8 @@ pub struct Policy {
     /// Only the fields that the spec names count.
     topic: TopicConfig,
     group: GroupConfig,
+    /// They take the place of those two.
+    rabbitmq: Option<RabbitMqRules>,
 }
 
 impl PolicySpec {
@@ -111,6 +120,14 @@ impl TryFrom<PolicySpec> for Policy {
     type Error = Error;
 
     fn try_from(spec: PolicySpec) -> Result<Self> {
+        if let Some(apply_to) = spec.rabbitmq {
+            return Ok(Self {
+                rabbitmq: Some(RabbitMqRules::new(apply_to, &spec.pattern, &spec.settings)?),
+                topic: TopicConfig::default(),
+                group: GroupConfig::default(),
+                spec,
+            });
+        }
         let known = spec.known_settings();
         if let Some(name) = spec
             .settings
@@ -127,6 +144,7 @@ impl TryFrom<PolicySpec> for Policy {
         Ok(Self {
             topic: serde_json::from_value(part(TOPIC_SETTINGS)).map_err(invalid)?,
             group: serde_json::from_value(part(GROUP_SETTINGS)).map_err(invalid)?,
+            rabbitmq: None,
             spec,
         })
     }
@@ -145,23 +163,43 @@ impl Policy {
 
     /// Checks what can be checked with no queue at hand.
     pub fn check(&self) -> Result<()> {
-        limits::check_name("pattern", &self.spec.pattern)?;
+        if self.rabbitmq.is_none() {
+            limits::check_name("pattern", &self.spec.pattern)?;
+        }
         self.topic.check()?;
         self.group.clone().checked("", "").map(drop)
     }
 
-    /// Whether it has a say in which messages become dead letters, or in where those go.
-    pub fn sets_dead_letters(&self) -> bool {
-        (self.spec.settings.keys()).any(|name| name.starts_with("deadLetter"))
+    /// Whether it has a say in which messages become dead letters, or in where those or unroutable
+    /// ones go.
+    pub fn redirects_messages(&self) -> bool {
+        let prefixes = ["deadLetter", "dead-letter", "alternate-exchange"];
+        (self.spec.settings.keys()).any(|name| prefixes.iter().any(|it| name.starts_with(it)))
     }
 
     /// Whether it has a say in when messages expire or are dropped, which may make dead letters.
     pub fn sets_bounds(&self) -> bool {
         let names = ["maxAgeMs", "maxMessages", "maxBytes", "overflow"];
-        names.iter().any(|it| self.spec.settings.contains_key(*it))
+        self.rabbitmq.is_some() || names.iter().any(|it| self.spec.settings.contains_key(*it))
     }
 
-    pub fn apply_to_queue(&self, topic: &TopicConfig, config: &mut GroupConfig) {
+    /// Lays it over a topic's own settings, and over those of its group if it is a queue.
+    pub fn apply(&self, topic: &mut TopicConfig, group: Option<&mut GroupConfig>) {
+        if let Some(rules) = &self.rabbitmq {
+            return rules.apply(topic, group);
+        }
+        copy_topic_settings(&self.spec.settings, &self.topic, topic);
+        if let Some(group) = group {
+            self.apply_to_queue(topic, group);
+        }
+    }
+
+    /// The exchange that it gives those which have no alternate of their own.
+    pub fn alternate_exchange(&self) -> Option<&str> {
+        self.rabbitmq.as_ref()?.alternate_exchange()
+    }
+
+    fn apply_to_queue(&self, topic: &TopicConfig, config: &mut GroupConfig) {
         let had_exchange = config.dead_letter_exchange.is_some();
         self.apply_to_group(config);
         if !had_exchange {
@@ -169,12 +207,8 @@ impl Policy {
         }
     }
 
-    pub fn apply_to_topic(&self, config: &mut TopicConfig) {
-        copy_topic_settings(&self.spec.settings, &self.topic, config);
-    }
-
     /// A queue has one place for its dead letters, so the policy's takes over from its own.
-    pub fn apply_to_group(&self, config: &mut GroupConfig) {
+    fn apply_to_group(&self, config: &mut GroupConfig) {
         let named = &self.spec.settings;
         if named.contains_key("deadLetter") || named.contains_key("deadLetterExchange") {
             let had_exchange = config.dead_letter_exchange.take().is_some();
@@ -189,7 +223,10 @@ impl Policy {
     }
 
     /// A limit that is meant for work queues must not delete their dead letters too.
-    fn fits(&self, name: &str, is_queue: bool) -> bool {
+    fn fits(&self, name: &str, config: &TopicConfig, is_queue: bool) -> bool {
+        if let Some(rules) = &self.rabbitmq {
+            return rules.fits_topic(name, config);
+        }
         let pattern = &self.spec.pattern;
         is_queue == (self.spec.applies_to == AppliesTo::Queues)
             && rights::matches(pattern, name)
@@ -207,7 +244,25 @@ pub struct PolicyRecord {
     pub policy: Option<Arc<Policy>>,
 }
 
-type Named = BTreeMap<Arc<str>, Arc<Policy>>;
+/// One namespace's policies, by name.
+pub type Named = BTreeMap<Arc<str>, Arc<Policy>>;
+
+/// The one that applies to an exchange, and its name.
+pub fn for_exchange<'a>(
+    policies: &'a Named,
+    exchange: &str,
+) -> Option<(&'a Arc<str>, &'a Arc<Policy>)> {
+    let fits = |rules: &RabbitMqRules| rules.fits_exchange(exchange);
+    strongest(policies, |it| it.rabbitmq.as_ref().is_some_and(fits))
+}
+
+fn strongest(
+    policies: &Named,
+    fits: impl Fn(&Policy) -> bool,
+) -> Option<(&Arc<str>, &Arc<Policy>)> {
+    let fitting = policies.iter().filter(|(_, it)| fits(it));
+    fitting.min_by_key(|(_, it)| std::cmp::Reverse(it.spec.priority))
+}
 
 /// The policies of every namespace. A clone is a snapshot.
 #[derive(Clone, Debug, Default)]
@@ -237,15 +292,19 @@ impl Policies {
         named.into_iter().flatten()
     }
 
-    /// The one that applies to a topic, and its name.
+    pub fn of(&self, namespace: &str) -> Option<&Named> {
+        self.0.get(namespace)
+    }
+
+    /// The one that applies to a topic with these settings, and its name.
     pub fn find(
         &self,
         namespace: &str,
         topic: &str,
+        config: &TopicConfig,
         is_queue: bool,
     ) -> Option<(&Arc<str>, &Arc<Policy>)> {
-        let fitting = (self.0.get(namespace)?.iter()).filter(|(_, it)| it.fits(topic, is_queue));
-        fitting.min_by_key(|(_, it)| std::cmp::Reverse(it.spec.priority))
+        strongest(self.of(namespace)?, |it| it.fits(topic, config, is_queue))
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &Arc<str>> {

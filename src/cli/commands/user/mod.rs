@@ -1,20 +1,21 @@
-//! `tolva user`: editing the users file. Its comments and its order stay as they are.
+//! `tolva user`: adding, changing, listing and removing users.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::{Path, PathBuf};
+mod file;
+pub mod rabbitmq;
+
+use std::path::PathBuf;
 
 use base64::prelude::*;
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
-use toml_edit::{Array, ArrayOfTables, DocumentMut, Table, value};
+use toml_edit::{Array, ArrayOfTables, Table, value};
 
-use crate::cli::cannot;
+use self::file::edit;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{json_line, note, print};
+use crate::model::rights::Grant;
 use crate::server::{Users, digest_of};
-use crate::{Error, ErrorKind, Result, secret_file, text};
+use crate::{Error, ErrorKind, Result};
 
 const COLUMNS: &[Column] = &[
     ("NAME", "/name"),
@@ -116,19 +117,26 @@ impl User {
                 storage,
             } => (
                 name,
-                self.edit(|users| add(users, name, grants, certificate.as_deref(), storage))?,
+                edit(&self.users, |users| {
+                    add(users, name, grants, certificate.as_deref(), storage)
+                })?,
             ),
             Action::Set { name, grants } => (
                 name,
-                self.edit(|users| grants.write(find(users, name)?).map(|()| None))?,
+                edit(&self.users, |users| {
+                    grants.write(find(users, name)?).map(|()| None)
+                })?,
             ),
             Action::Rotate { name, storage } => (
                 name,
-                self.edit(|users| storage.renew(find(users, name)?).map(Some))?,
+                edit(&self.users, |users| {
+                    storage.renew(find(users, name)?).map(Some)
+                })?,
             ),
-            Action::Remove { name } => {
-                (name, self.edit(|users| remove(users, name).map(|()| None))?)
-            }
+            Action::Remove { name } => (
+                name,
+                edit(&self.users, |users| remove(users, name).map(|()| None))?,
+            ),
         };
         let shown_once = if secret.is_some() {
             " The secret is shown only this once."
@@ -150,11 +158,8 @@ impl User {
         let users = Users::read_even_if_empty(&self.users)?;
         let mut rights = Vec::from_iter(users.all().map(|user| &user.rights));
         rights.sort_by_key(|it| &it.user);
-        // A user whose rights differ by namespace has a row for each grant.
-        let grants = rights
-            .iter()
-            .flat_map(|it| it.grants.iter().map(|grant| (&it.user, grant)));
-        let rows = Vec::from_iter(grants.map(|(name, it)| {
+        // A user whose rights differ by namespace has a row for each grant and permission.
+        let row = |name: &str, it: &Grant| {
             json!({
                 "name": name,
                 "publish": it.publish,
@@ -163,67 +168,31 @@ impl User {
                 "monitor": it.monitor,
                 "namespaces": it.namespaces,
             })
-        }));
+        };
+        let mut rows = Vec::new();
+        for user in rights {
+            let count = rows.len();
+            rows.extend(user.grants.iter().map(|it| row(&user.user, it)));
+            for (namespace, permission) in &user.permissions {
+                let [admin, publish, consume] =
+                    permission.expressions().map(|it| vec![format!("/{it}/")]);
+                let shown = Grant {
+                    publish,
+                    consume,
+                    admin,
+                    monitor: Vec::new(),
+                    namespaces: vec![namespace.clone()],
+                };
+                rows.push(row(&user.user, &shown));
+            }
+            rows.extend((rows.len() == count).then(|| row(&user.user, &Grant::default())));
+        }
         print(if self.json {
             json_line(&json!({"users": rows}))
         } else {
             table(COLUMNS, &rows)
         })
     }
-
-    /// Edits the file atomically, under a lock.
-    fn edit<T>(&self, change: impl FnOnce(&mut ArrayOfTables) -> Result<T>) -> Result<T> {
-        let unwritable = |error| cannot("write", &self.users, error);
-        let path = fs::canonicalize(&self.users)
-            .or_else(|_| std::path::absolute(&self.users))
-            .map_err(unwritable)?;
-        let directory = File::open(path.parent().unwrap_or(&path))
-            .and_then(|it| it.lock().map(|()| it))
-            .map_err(unwritable)?;
-        let text = match text::read_file(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            text => Users::read_even_if_empty(&self.users).and(text.map_err(unwritable))?,
-        };
-        let by_hand = || {
-            Error::invalid(format!(
-                "{} does not list its users as [[user]] tables; edit it by hand",
-                path.display()
-            ))
-        };
-        let mut file: DocumentMut = text.parse().map_err(|_| by_hand())?;
-        let output = change(
-            file.entry("user")
-                .or_insert(ArrayOfTables::new().into())
-                .as_array_of_tables_mut()
-                .ok_or_else(by_hand)?,
-        )?;
-        Users::parse(&file.to_string())?;
-        replace(&path, &file.to_string())
-            .and_then(|()| directory.sync_all())
-            .map_err(unwritable)
-            .map(|()| output)
-    }
-}
-
-/// The new file has the old one's owner, and its group if that could read it. So the server can still
-/// read what root has edited.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    let own = new.as_file().metadata()?;
-    if let Ok(old) = fs::metadata(path) {
-        let is_for_group = old.mode() & 0o044 == 0o040;
-        if old.uid() != own.uid() || is_for_group && old.gid() != own.gid() {
-            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
-        }
-        if is_for_group {
-            new.as_file()
-                .set_permissions(Permissions::from_mode(0o640))?;
-        }
-    }
-    secret_file::share_with_service(new.as_file(), path)?;
-    new.write_all(text.as_bytes())?;
-    new.as_file().sync_all()?;
-    new.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 fn place_of(users: &ArrayOfTables, name: &str) -> Result<usize> {
@@ -329,6 +298,7 @@ impl SecretStorage {
         // The prefix keeps it from starting with a dash, and lets scanners find one that has
         // leaked.
         let secret = format!("tolva_{}", BASE64_URL_SAFE_NO_PAD.encode(random.expose()));
+        user.remove("password_hash");
         if self.plain || user.contains_key("secret") {
             user.remove("secret_sha256");
             user["secret"] = value(&secret);

@@ -3,6 +3,9 @@
 //! No error or log line here quotes a value of the file, since it may be a secret in the wrong
 //! place.
 
+mod permissions;
+mod salted_hash;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
@@ -14,6 +17,9 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use toml::{Table, Value};
 
+use self::salted_hash::SaltedHash;
+#[cfg(feature = "cli")]
+pub use self::salted_hash::hash_password;
 use super::spelling;
 use crate::model::error::{Error, Result};
 use crate::model::limits;
@@ -21,7 +27,15 @@ use crate::model::rights::{Grant, Rights};
 use crate::text;
 
 const GRANT_KEYS: [&str; 5] = ["publish", "consume", "admin", "monitor", "namespaces"];
-const OWN_KEYS: [&str; 5] = ["name", "secret", "secret_sha256", "certificate", "grant"];
+const OWN_KEYS: [&str; 7] = [
+    "name",
+    "secret",
+    "secret_sha256",
+    "password_hash",
+    "certificate",
+    "grant",
+    "permission",
+];
 
 type Digest = [u8; 32];
 
@@ -37,8 +51,9 @@ pub struct Users {
 
 pub struct User {
     pub rights: Arc<Rights>,
-    /// `None` if it logs in only by certificate.
     digest: Option<Digest>,
+    /// For a user that has come from RabbitMQ.
+    password_hash: Option<SaltedHash>,
     pub certificate: Option<String>,
     /// A signature can be checked only with the secret itself.
     pub secret: Option<String>,
@@ -83,9 +98,10 @@ impl Users {
         Self::parse(&text).map_err(|error| unusable(path, error))
     }
 
-    /// Reads the text of one: `[[user]]` tables with `name`; `secret`, `secret_sha256` or
-    /// `certificate`; and the lists of patterns `publish`, `consume`, `admin`, `monitor` and
-    /// `namespaces`. Each `[[user.grant]]` table has those lists again, for other namespaces.
+    /// Reads the text of one: `[[user]]` tables with `name`; `secret`, `secret_sha256`,
+    /// `password_hash` or `certificate`; and the lists of patterns `publish`, `consume`, `admin`,
+    /// `monitor` and `namespaces`. Each `[[user.grant]]` table has those lists again, for other
+    /// namespaces. A `[[user.permission]]` table has one of RabbitMQ's permissions.
     pub fn parse(text: &str) -> Result<Self> {
         let mut file: Table = toml::from_str(text).map_err(|error| {
             let line = error
@@ -152,8 +168,14 @@ impl Users {
                 lists.map(|list| BTreeSet::from_iter(list.clone()))
             };
             let grants = BTreeSet::from_iter(user.rights.grants.iter().map(describe_grant));
-            let login = (user.digest, user.secret.is_some(), &user.certificate);
-            serde_json::json!([user.rights.user, login, grants]).to_string()
+            let permissions = format!("{:?}", user.rights.permissions);
+            let login = (
+                user.digest,
+                &user.password_hash,
+                user.secret.is_some(),
+                &user.certificate,
+            );
+            serde_json::json!([user.rights.user, login, grants, permissions]).to_string()
         };
         let mut users = Vec::from_iter(self.all().map(describe));
         users.sort();
@@ -175,15 +197,29 @@ impl Users {
         let name = name.or_else(|| self.by_digest.get(&digest)?.as_deref())?;
         self.by_name
             .get(name)
-            .filter(|user| user.digest.is_some_and(|it| it.ct_eq(&digest).into()))
+            .filter(|user| match &user.password_hash {
+                Some(hash) => hash.is_of(secret),
+                None => user.digest.is_some_and(|it| it.ct_eq(&digest).into()),
+            })
     }
 
     /// Takes over those of `old`'s users that are unchanged, so that their connections go on.
     pub(super) fn carry_over(&mut self, old: &Self) {
         for (name, user) in &mut self.by_name {
             let is_same = |it: &&Arc<User>| {
-                (&it.rights, it.digest, &it.secret, &it.certificate)
-                    == (&user.rights, user.digest, &user.secret, &user.certificate)
+                (
+                    &it.rights,
+                    it.digest,
+                    &it.password_hash,
+                    &it.secret,
+                    &it.certificate,
+                ) == (
+                    &user.rights,
+                    user.digest,
+                    &user.password_hash,
+                    &user.secret,
+                    &user.certificate,
+                )
             };
             if let Some(kept) = old.by_name.get(name).filter(is_same) {
                 *user = kept.clone();
@@ -208,7 +244,7 @@ impl Users {
 
 impl User {
     fn of(table: &Table) -> Result<Self> {
-        check_keys(table, &[OWN_KEYS, GRANT_KEYS].concat())?;
+        check_keys(table, &[&OWN_KEYS[..], &GRANT_KEYS].concat())?;
         let text = |key| {
             table
                 .get(key)
@@ -226,7 +262,12 @@ impl User {
             ));
         }
         let certificate = text("certificate")?.map(str::to_owned);
+        let password_hash = text("password_hash")?.map(SaltedHash::parse).transpose()?;
         let (secret, digest) = match (text("secret")?, text("secret_sha256")?) {
+            (None, None) if password_hash.is_some() => (None, None),
+            _ if password_hash.is_some() => {
+                return Err(Error::invalid("it has both a password_hash and a secret"));
+            }
             (Some(""), None) => return Err(Error::invalid("its secret is empty")),
             (Some(secret), None) => (Some(secret.to_owned()), Some(digest_of(secret.as_bytes()))),
             (None, Some(digits)) => {
@@ -245,10 +286,16 @@ impl User {
         let rights = Arc::new(Rights {
             user: name.to_owned(),
             grants: grants_of(table)?,
+            permissions: (table
+                .get("permission")
+                .map(permissions::parse)
+                .transpose()?)
+            .unwrap_or_default(),
         });
         Ok(Self {
             rights,
             digest,
+            password_hash,
             certificate,
             secret,
             is_revoked: AtomicBool::new(false),
@@ -272,7 +319,7 @@ fn check_keys(table: &Table, known: &[&str]) -> Result<()> {
     }
 }
 
-/// A user that has only `[[user.grant]]` tables may enter only their namespaces.
+/// A user that has only `[[user.grant]]` and `[[user.permission]]` tables may enter only their namespaces.
 fn grants_of(user: &Table) -> Result<Vec<Grant>> {
     let tables = user
         .get("grant")
@@ -280,7 +327,8 @@ fn grants_of(user: &Table) -> Result<Vec<Grant>> {
         .map(Value::try_into::<Vec<Table>>);
     let shape = |_| Error::invalid("each grant must be a [[user.grant]] table, with two brackets");
     let tables = tables.transpose().map_err(shape)?.unwrap_or_default();
-    let has_own = tables.is_empty() || GRANT_KEYS.iter().any(|key| user.contains_key(*key));
+    let has_own = (tables.is_empty() && !user.contains_key("permission"))
+        || GRANT_KEYS.iter().any(|key| user.contains_key(*key));
     let mut grants = Vec::from_iter(has_own.then(|| grant_of(user)).transpose()?);
     for table in &tables {
         check_keys(table, &GRANT_KEYS)?;
