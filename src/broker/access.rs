@@ -87,6 +87,31 @@ impl Access {
         self.check(|rights| rights.require(right, name))
     }
 
+    /// A permission does not reach another user's exclusive queue, through any front end.
+    #[inline]
+    pub(super) fn require_unless_exclusive(
+        &self,
+        right: Right,
+        name: &str,
+        owner: impl FnOnce() -> Option<String>,
+    ) -> Result<()> {
+        self.check(|rights| {
+            rights.require(right, name)?;
+            if right == Right::Publish
+                || rights.permission().is_none()
+                || rights.has_by_grant(right, name)
+            {
+                return Ok(());
+            }
+            match owner().filter(|owner| Some(owner.as_str()) != self.user()) {
+                Some(_) => Err(rights.refusal(format_args!(
+                    "may not use {name:?}, which is another user's exclusive queue"
+                ))),
+                None => Ok(()),
+            }
+        })
+    }
+
     /// Any right on a name lets its holder see that it exists, with its settings and stats.
     pub fn can_see(&self, name: &str) -> bool {
         self.can_see_in(&self.namespace, name)
@@ -241,7 +266,7 @@ impl Access {
         else {
             return Ok(());
         };
-        if !rights.has(Right::Publish, target) && !rights.has(Right::Admin, target) {
+        if !rights.has(Right::Publish, target) && !rights.has(Right::BindTo, target) {
             return Err(rights.refusal(format_args!(
                 "has no publish right on {target:?}, where dead letters would go"
             )));

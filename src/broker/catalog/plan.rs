@@ -12,6 +12,7 @@ use super::{Declaration, TopicChange, check_in_effect, topic_bytes};
 use crate::broker::directory::{Directory, Key, TopicCell, TopicState};
 use crate::broker::handles::queue::not_a_queue;
 use crate::broker::handles::topic::locate;
+use crate::model::config::amqp;
 use crate::model::config::{
     DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig,
     Retention, TopicConfig,
@@ -182,6 +183,10 @@ impl ChangePlanner<'_> {
                 Some(at) => groups[at] = group,
                 None => groups.push(group),
             }
+        }
+        if !records.is_empty() {
+            let owner = || amqp::exclusive_user(&old.as_ref()?.config);
+            access.require_unless_exclusive(Right::Admin, &topic.name, owner)?;
         }
         check_groups_fit(&topic.config, &groups)?;
         let overridden = check_in_effect(&self.directory.policies, &topic, &groups)?;

@@ -195,6 +195,7 @@ impl Group {
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.topic.require(Right::Admin)?;
+        self.topic.require(Right::Purge)?;
         let purged = self
             .topic
             .ask_all(operation::PurgeGroup {

@@ -11,6 +11,7 @@ use crate::broker::admin::paging;
 use crate::broker::catalog::Declaration;
 use crate::broker::directory::{TopicCell, TopicState};
 use crate::broker::{Broker, Group, Producer};
+use crate::model::config::amqp;
 use crate::model::config::{GroupConfig, Position, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Offset, TopicId};
@@ -189,6 +190,7 @@ impl Topic {
     /// Drops every message, for every group, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.require(Right::Admin)?;
+        self.require(Right::Purge)?;
         let purged = self
             .ask_all(operation::PurgeTopic {})
             .await?
@@ -242,7 +244,8 @@ impl Topic {
 
     #[inline]
     pub(crate) fn require(&self, right: Right) -> Result<()> {
-        self.broker.access().require(right, self.name())
+        let owner = || amqp::exclusive_user(&self.shared_config());
+        (self.broker.access()).require_unless_exclusive(right, self.name(), owner)
     }
 
     /// The same topic, for what the broker does to it on its own authority.

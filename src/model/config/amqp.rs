@@ -12,6 +12,9 @@ pub const POLICY_PREFIX: &str = "amqp:policy:";
 /// The label that every queue has which was declared through AMQP.
 pub const TYPE_LABEL: &str = "amqp:x-queue-type";
 
+/// The label with the user whose connection has an exclusive queue.
+pub const EXCLUSIVE_USER_LABEL: &str = "amqp:exclusive-user";
+
 pub const OVERFLOW: &str = "x-overflow";
 pub const EXPIRES: &str = "x-expires";
 pub const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
@@ -26,6 +29,10 @@ const BRIEF_TTL: Duration = Duration::from_millis(100);
 /// `classic`, `quorum` or `stream`. It is `None` unless the topic was declared through AMQP.
 pub fn queue_type(topic: &TopicConfig) -> Option<&str> {
     topic.labels.get(TYPE_LABEL).map(String::as_str)
+}
+
+pub fn exclusive_user(topic: &TopicConfig) -> Option<String> {
+    topic.labels.get(EXCLUSIVE_USER_LABEL).cloned()
 }
 
 /// The value of an argument, and then that which a policy gives for it.

@@ -261,7 +261,8 @@ fn strongest(
     fits: impl Fn(&Policy) -> bool,
 ) -> Option<(&Arc<str>, &Arc<Policy>)> {
     let fitting = policies.iter().filter(|(_, it)| fits(it));
-    fitting.min_by_key(|(_, it)| std::cmp::Reverse(it.spec.priority))
+    // A policymaker must not be able to displace one of Tolva's own.
+    fitting.min_by_key(|(_, it)| (it.rabbitmq.is_some(), std::cmp::Reverse(it.spec.priority)))
 }
 
 /// The policies of every namespace. A clone is a snapshot.

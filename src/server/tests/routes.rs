@@ -130,7 +130,9 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
             (Needs::AnyRight, nothing)
         }
         ("PUT" | "POST" | "PATCH" | "DELETE", "/v1/exchanges/{exchange}") => (ADMIN, nothing),
-        ("POST" | "DELETE", "/v1/exchanges/{exchange}/bindings") => (Needs::Binding, json!({"queue": NAME})),
+        ("POST" | "DELETE", "/v1/exchanges/{exchange}/bindings") => {
+            (Needs::Binding, json!({"queue": NAME}))
+        }
         ("POST", "/v1/exchanges/{exchange}/messages") => (PUBLISH, message),
         ("POST", "/v1/exchanges/{exchange}/route") => (PUBLISH, nothing),
 

@@ -1,6 +1,8 @@
 """Each method is refused to a user who has every right but one that it needs."""
 
 import ssl
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pika
 import pytest
@@ -121,3 +123,30 @@ def test_a_client_logs_in_with_its_certificate(unstarted_broker):
     channel = broker.channel(ssl_options=pika.SSLOptions(context, "127.0.0.1"), credentials=ExternalCredentials())
     declare(channel, "jobs")
     assert refusal(declare, channel, "payroll") == ACCESS_REFUSED
+
+
+def test_a_permission_reaches_no_further_over_http_than_over_amqp(unstarted_broker):
+    broker = unstarted_broker
+    owner = login(broker, "owner", RIGHTS)
+    with (broker.directory / "users.toml").open("a") as users:
+        for name in "a", "b":
+            users.write(f'\n[[user]]\nname = "{name}"\nsecret = "{name}"\n[[user.permission]]\nvhost = "/"\n')
+            users.write("configure = '.*'\nwrite = '^own'\nread = '^(own|amq.gen)'\n")
+    broker.start()
+    channel = broker.channel(*owner)
+    declare(channel, "jobs")
+    replies = broker.channel("a", "a").queue_declare("", exclusive=True).method.queue
+    for queue in "jobs", replies:
+        publish(channel, queue, "secret")
+
+    def status(user, method, path, body="{}"):
+        connection = HTTPConnection(broker.addresses["http"])
+        connection.request(method, f"/v1/queues/{path}", body, {"Authorization": f"Bearer {user}"})
+        with closing(connection):
+            return connection.getresponse().status
+
+    assert status("b", "POST", f"{replies}/lease") == 403
+    assert status("b", "PUT", replies, '{"maxAgeMs": 1}') == 403
+    assert status("b", "PUT", "own", '{"deadLetter": "jobs"}') == 403
+    assert status("b", "POST", "jobs/purge") == 403
+    assert status("a", "POST", f"{replies}/lease") == 200

@@ -14,6 +14,7 @@ use super::{file, place_of};
 use crate::server::{Users, is_rabbitmq_export};
 use crate::{Error, Result};
 
+const LOCAL_USER: &str = "guest";
 const SECTIONS: [&str; 3] = ["users", "permissions", "topic_permissions"];
 
 #[derive(Deserialize)]
@@ -119,6 +120,12 @@ impl ExportedUsers {
             let name = &user.name;
             let of_user = |all: &ByUser<'_>| all.get(name.as_str()).cloned().unwrap_or_default();
             let mut skip = |cause: &str| report.skipped.push(format!("user {name:?}: {cause}"));
+            if name == LOCAL_USER {
+                skip(
+                    "RabbitMQ lets it connect only from its own machine, and Tolva has no such rule",
+                );
+                continue;
+            }
             let table = user.to_table(&of_user(&permissions), &of_user(&topic_permissions));
             let table = match table.and_then(checked) {
                 Ok(table) => table,

@@ -12,10 +12,9 @@ use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::{Error, Result};
 use crate::model::exchange::{Binding, ExchangeConfig};
 use crate::model::limits;
-use crate::model::policy::Policy;
+use crate::model::policy::PolicySpec;
 use crate::model::schema::Schema;
 use crate::server::admin::handlers::exchanges::NewBinding;
-use crate::server::admin::handlers::policies;
 use crate::server::admin::handlers::schemas::NewSchema;
 use crate::server::admin::input;
 use crate::server::admin::patch::Patch;
@@ -30,7 +29,7 @@ pub struct Definitions {
     pub(super) exchanges: Vec<Entry<Patch>>,
     /// Each is named for the exchange that it belongs to.
     pub(super) bindings: Vec<Entry<Binding>>,
-    pub(super) policies: Vec<Entry<Policy>>,
+    pub(super) policies: Vec<Entry<PolicySpec>>,
     /// What a RabbitMQ export has that cannot be carried over, and why.
     pub(super) skipped: Vec<String>,
 }
@@ -153,7 +152,7 @@ impl Definitions {
                 .push(object.into_entry("source", true, parse)?);
         }
         for object in file.take_list("policies", "policy")? {
-            let entry = object.into_entry("name", true, |it| it.take_rest(policies::parse))?;
+            let entry = object.into_entry("name", true, |it| it.take_rest(Ok))?;
             definitions.policies.push(entry);
         }
         Ok(definitions)

@@ -14,6 +14,7 @@ use crate::broker::{Broker, Declaration, DryRun, Edit, OwnSettings};
 use crate::model::config::{DEFAULT_GROUP, GroupConfig};
 use crate::model::error::Result;
 use crate::model::exchange::Binding;
+use crate::server::admin::handlers::policies;
 use crate::server::admin::patch::{Patch, fields_of};
 use crate::shard::yield_if_due;
 
@@ -186,12 +187,27 @@ impl Plan {
         }
         for entry in &file.policies {
             let broker = entry.handle(caller)?;
-            let change = broker.policy_change(&entry.name, Some(entry.value.clone()));
-            let change = change.map_err(|error| entry.place.blame(error))?;
-            kept.add_policy(&broker, &entry.name, &entry.value);
             let old = broker.policy(&entry.name).ok();
+            if entry.value.rabbitmq.is_some()
+                && let Some(own) = old.as_deref().filter(|it| it.spec().rabbitmq.is_none())
+            {
+                kept.add_policy(&broker, &entry.name, own);
+                plan.skipped.push(format!(
+                    "{}: one of Tolva's own policies has that name, and stays as it is",
+                    entry.place.label()
+                ));
+                continue;
+            }
+            let blame = |error| entry.place.blame(error);
+            // A pattern is compiled only for a caller who may change policies at all.
+            broker.policy_change(&entry.name, None).map_err(blame)?;
+            let policy = policies::parse(entry.value.clone()).map_err(blame)?;
+            let change = broker.policy_change(&entry.name, Some(policy.clone()));
+            let change = change.map_err(blame)?;
+            kept.add_policy(&broker, &entry.name, &policy);
+            yield_if_due().await;
             if let Some(shown) =
-                Change::between("policy", &broker, &entry.name, old.as_deref(), &entry.value)
+                Change::between("policy", &broker, &entry.name, old.as_deref(), &policy)
             {
                 plan.changes.push(shown);
                 plan.steps.add_policy(&broker, change);

@@ -13,8 +13,9 @@ use super::file::{Definitions, Entry, Object, Place, TopicDefinition};
 use crate::model::config::Retention;
 use crate::model::error::{Error, Result};
 use crate::model::exchange::{BindingTarget, ExchangeConfig, ExchangeKind};
+use crate::model::limits::{self, MAX_NAME_BYTES};
 use crate::model::policy::rabbitmq::check_key;
-use crate::server::admin::handlers::policies;
+use crate::model::regex::Regex;
 use crate::server::admin::patch::Patch;
 use crate::server::amqp::json::{self, BindingFields, Declaration, PolicyFields};
 
@@ -250,8 +251,10 @@ impl Reader {
                 .map_err(|error| self.report(&object.place, key.0.as_deref(), error))
                 .is_ok()
         });
-        match policies::parse(fields.into_spec()) {
-            Ok(policy) => (self.definitions.policies).push(entry(key, object.place, policy)),
+        let spec = fields.into_spec();
+        let fits = limits::check_size("the pattern", spec.pattern.len(), MAX_NAME_BYTES);
+        match fits.and_then(|()| Regex::check_syntax(&spec.pattern)) {
+            Ok(()) => (self.definitions.policies).push(entry(key, object.place, spec)),
             Err(error) => self.report(&object.place, key.0.as_deref(), error),
         }
         Ok(())

@@ -286,3 +286,14 @@ pub async fn close(request: &ApiRequest<'_>, name: &str) -> ApiResult<Reply> {
     admin::close_connection(request.context(), &request.broker, found.connection.0.get()).await?;
     Ok(Reply::Done)
 }
+
+/// For a virtual host that is being deleted.
+pub async fn close_all(request: &ApiRequest<'_>, vhost: &str) -> ApiResult<()> {
+    for item in collect(request, View::ChannelCounts, Some(vhost)).await? {
+        let closing =
+            admin::close_connection(request.context(), &request.broker, item.connection.0.get());
+        // It fails only if the client has just left.
+        closing.await.ok();
+    }
+    Ok(())
+}

@@ -97,6 +97,7 @@ pub async fn delete(request: &ApiRequest<'_>, name: &str) -> ApiResult<Reply> {
             "the vhost '/' is Tolva's default namespace, which cannot be deleted",
         ));
     }
+    super::connections::close_all(request, name).await?;
     Plan::new(broker, &Definitions::default(), true)
         .await?
         .steps

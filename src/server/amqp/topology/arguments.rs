@@ -193,6 +193,7 @@ pub fn check_labels_fit(
     let differs = |name: &&String| match name.strip_prefix(PREFIX) {
         None | Some(amqp::CONSUMER_TIMEOUT) => false,
         _ if name.starts_with(UNUSED) || name.starts_with(amqp::POLICY_PREFIX) => false,
+        _ if *name == amqp::EXCLUSIVE_USER_LABEL => false,
         _ if *name == TRANSIENT => wanted.contains_key(*name) != current.contains_key(*name),
         _ => wanted.get(*name) != current.get(*name),
     };

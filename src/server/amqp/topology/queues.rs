@@ -6,7 +6,7 @@ use super::arguments::{QueueAttributes, queue_config};
 use super::{VirtualHost, lifetimes};
 use crate::broker::subscription::TopicUsage;
 use crate::broker::{Queue, Topic};
-use crate::model::config::{QueueConfig, Retention};
+use crate::model::config::{QueueConfig, Retention, amqp};
 use crate::model::rights::Right;
 use crate::server::amqp::fault::{Code, Outcome, refused, unless_missing};
 use crate::server::amqp::generated_name;
@@ -103,7 +103,12 @@ impl VirtualHost {
         loop {
             let topic = match self.open_queue(&name) {
                 Err(fault) if fault.code == Code::NotFound && !declared.is_passive => {
-                    self.create(&name, config()?).await?
+                    let mut config = config()?;
+                    if let Some(user) = self.broker.access().user().filter(|_| is_exclusive) {
+                        let label = amqp::EXCLUSIVE_USER_LABEL.to_owned();
+                        config.topic.labels.insert(label, user.to_owned());
+                    }
+                    self.create(&name, config).await?
                 }
                 opened => opened?,
             };

@@ -200,8 +200,8 @@ def test_the_same_script_gets_the_same_results_from_both(source, tolva):
         assert done.returncode == 0, done.stderr
         return done
 
-    [skipped] = apply().stderr.splitlines()
-    assert "to-backup" in skipped and "shovel" in skipped
+    shovel, guest = apply().stderr.splitlines()
+    assert "to-backup" in shovel and "shovel" in shovel and "guest" in guest
     assert "nothing to change" in apply().stdout
     tolva.crash_and_restart()
     check_script(source)
