@@ -60,7 +60,7 @@ export function schemas(subject) {
   const nothing = h('div');
 
   /** @type {(schema: Schema, index: number) => HTMLElement} */
-  function line({ version, format, schema, message, compatibility }, index) {
+  function line({ version, format, schema, message, compatibility, references = [] }, index) {
     const gist = h('span', { class: 'gist' }, h('strong', {}, `Version ${version}`), message && h('code', {}, message));
     const summary = h(
       'summary',
@@ -77,7 +77,9 @@ export function schemas(subject) {
         { class: 'row actions' },
         button('Delete…', () => remove(subject, version), { icon: 'discard', look: 'danger' }),
       );
-    const content = h('div', { class: 'particulars' }, h('pre', { tabindex: 0 }, ...laidOut(schema)), deleter);
+    const source = (/** @type {string} */ text) => h('pre', { tabindex: 0 }, ...laidOut(text));
+    const files = references.flatMap((file) => [h('code', {}, file.name), source(file.schema)]);
+    const content = h('div', { class: 'particulars' }, source(schema), ...files, deleter);
     return h('li', {}, h('details', { open: index === 0 }, summary, content));
   }
 

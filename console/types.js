@@ -88,7 +88,8 @@
  *   name: string, type: string, alternate: string | null, autoDelete: boolean, stats: {bindings: number},
  * }} Exchange
  * @typedef {{topic?: string, exchange?: string, key: string, headers?: object, match: string}} Binding
- * @typedef {{version: number, format: string, schema: string, message?: string, compatibility: string}} Schema
+ * @typedef {{version: number, format: string, schema: string, message?: string, compatibility: string,
+ *   references?: {name: string, schema: string}[]}} Schema
  * @typedef {{
  *   name: string, pattern: string, appliesTo: string, priority: number, settings: Record<string, any>,
  *   rabbitmq?: string,

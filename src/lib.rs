@@ -114,7 +114,7 @@ pub use model::message::{IntoBody, Message};
 pub use model::outcome::Confirmed;
 pub use model::page::{Cursor, MessagePage, ReadPage};
 pub use model::receipt::{LeaseOptions, Nack, Receipt};
-pub use model::schema::{Compatibility, Schema, SchemaFormat, SchemaVersion};
+pub use model::schema::{Compatibility, Schema, SchemaFormat, SchemaReference, SchemaVersion};
 pub use model::selection::Selection;
 pub use model::stats::{BrokerStats, MemoryStats, ShardStats};
 pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};

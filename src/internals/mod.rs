@@ -10,6 +10,8 @@ pub mod kafka;
 pub mod peer;
 #[cfg(feature = "internals")]
 pub mod routing;
+#[cfg(feature = "schemas")]
+pub mod schema;
 #[cfg(feature = "server")]
 pub mod sqs;
 #[cfg(feature = "internals")]

@@ -42,8 +42,10 @@ pub const MAX_PARTITIONS: u32 = 1024;
 pub const MAX_BINDING_HEADERS: usize = 64;
 /// The most that their names and text may take.
 pub const MAX_BINDING_HEADERS_BYTES: usize = 4 << 10;
-/// The longest schema.
+/// The longest schema, with the names and text of its references.
 pub const MAX_SCHEMA_BYTES: usize = 256 << 10;
+/// The most files that may come with a schema.
+pub const MAX_SCHEMA_REFERENCES: usize = 256;
 /// The most versions of its schema that a topic keeps.
 pub const MAX_SCHEMA_VERSIONS: usize = 64;
 /// How deeply a schema, or a body that is checked against one, may nest.

@@ -4,12 +4,20 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "engine")]
+use super::error::{Error, ErrorKind, Result};
+#[cfg(feature = "engine")]
+use super::limits::{self, MAX_SCHEMA_BYTES, MAX_SCHEMA_REFERENCES};
+
 /// A schema, as it is added to a topic.
 ///
 /// ```
 /// use tolva::{Compatibility, Schema};
 ///
 /// let schema = Schema::json_schema(r#"{"type": "object", "required": ["id"]}"#).compatibility(Compatibility::Full);
+///
+/// let in_two_files = Schema::json_schema(r#"{"properties": {"total": {"$ref": "money.json"}}}"#)
+///     .reference("money.json", r#"{"type": "integer"}"#);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
@@ -27,6 +35,22 @@ pub struct Schema {
     /// How it must agree with the topic's earlier versions.
     #[serde(default)]
     pub compatibility: Compatibility,
+    /// The other files that it refers to, directly or through each other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<SchemaReference>,
+}
+
+/// A file that comes with a [`Schema`], in the same format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct SchemaReference {
+    /// For Protobuf, the path that imports it. For JSON Schema, the URI that a `$ref` in the schema
+    /// itself would give for it. For Avro it is only a label, since types are found by their names.
+    pub name: String,
+    /// Its source.
+    #[serde(rename = "schema")]
+    pub text: String,
 }
 
 /// A schema that a topic has.
@@ -80,6 +104,7 @@ impl Schema {
             text: text.into(),
             message: None,
             compatibility: Compatibility::default(),
+            references: Vec::new(),
         }
     }
 
@@ -93,7 +118,7 @@ impl Schema {
         Self::new(SchemaFormat::Avro, text)
     }
 
-    /// A `.proto` file, in `proto2` or `proto3`.
+    /// A `.proto` file, in `proto2`, `proto3` or an edition.
     pub fn protobuf(text: impl Into<String>) -> Self {
         Self::new(SchemaFormat::Protobuf, text)
     }
@@ -112,6 +137,48 @@ impl Schema {
             compatibility,
             ..self
         }
+    }
+
+    /// Adds a file to [`references`](Self::references).
+    pub fn reference(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.references.push(SchemaReference {
+            name: name.into(),
+            text: text.into(),
+        });
+        self
+    }
+}
+
+#[cfg(feature = "engine")]
+impl Schema {
+    /// Its text, and the names and text of its references.
+    pub(crate) fn text_bytes(&self) -> usize {
+        let bytes = |it: &SchemaReference| it.name.len() + it.text.len();
+        self.text.len() + self.references.iter().map(bytes).sum::<usize>()
+    }
+
+    /// Checks all that can be checked without parsing.
+    pub(crate) fn check(&self) -> Result<()> {
+        let count = self.references.len();
+        if count > MAX_SCHEMA_REFERENCES {
+            let message =
+                format!("the schema has {count} references; the limit is {MAX_SCHEMA_REFERENCES}");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let what = match count {
+            0 => "the schema",
+            _ => "the schema with its references",
+        };
+        limits::check_size(what, self.text_bytes(), MAX_SCHEMA_BYTES)?;
+        for (index, SchemaReference { name, .. }) in self.references.iter().enumerate() {
+            limits::check_name("reference", name)?;
+            if self.references[..index].iter().any(|it| it.name == *name) {
+                return Err(Error::invalid(format!(
+                    "two references are named {name:?}; give each file once"
+                )));
+            }
+        }
+        Ok(())
     }
 }
 

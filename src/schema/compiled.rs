@@ -2,6 +2,7 @@
 
 use super::avro::Avro;
 use super::fault::{CheckResult, SchemaFault};
+use super::file::File;
 use super::json::JsonSchema;
 use super::protobuf::Protobuf;
 use crate::model::error::{Error, Result};
@@ -14,27 +15,23 @@ pub enum Compiled {
 }
 
 impl Compiled {
-    pub fn new(
-        Schema {
-            format,
-            text,
-            message,
-            ..
-        }: &Schema,
-    ) -> Result<Self> {
+    pub fn new(schema: &Schema) -> Result<Self> {
+        let Schema {
+            format, message, ..
+        } = schema;
         if message.is_some() && *format != SchemaFormat::Protobuf {
             return Err(Error::invalid(format!(
                 "only a Protobuf schema names a message; leave it out for {format}"
             )));
         }
-        let text = text.trim_start_matches('\u{feff}');
-        if text.trim().is_empty() {
+        let files = File::all_of(schema);
+        if files[0].text.trim().is_empty() {
             return Err(Error::invalid("the schema is empty"));
         }
         let compiled = match format {
-            SchemaFormat::JsonSchema => JsonSchema::new(text).map(Box::new).map(Self::Json),
-            SchemaFormat::Avro => Avro::new(text).map(Self::Avro),
-            SchemaFormat::Protobuf => Protobuf::new(text, message.as_deref()).map(Self::Protobuf),
+            SchemaFormat::JsonSchema => JsonSchema::new(&files).map(Box::new).map(Self::Json),
+            SchemaFormat::Avro => Avro::new(&files).map(Self::Avro),
+            SchemaFormat::Protobuf => Protobuf::new(&files, message.as_deref()).map(Self::Protobuf),
         };
         compiled.map_err(|fault| {
             Error::new(

@@ -14,6 +14,8 @@ pub type CheckResult<T = ()> = Result<T, SchemaFault>;
 #[derive(Debug)]
 pub struct SchemaFault {
     pub finding: Finding,
+    /// The reference that it is in, unless it is in a body or in the schema itself.
+    file: Option<Box<str>>,
     /// A JSON pointer, in every format. It is built on the way out of a walk, so a body that fits
     /// pays nothing for it.
     path: String,
@@ -31,6 +33,7 @@ impl SchemaFault {
     pub fn new(reason: impl Display) -> Self {
         Self {
             finding: Finding::Mismatch,
+            file: None,
             path: String::new(),
             reason: shortened(reason, MAX_REASON_CHARS),
         }
@@ -61,6 +64,13 @@ impl SchemaFault {
         }
     }
 
+    pub fn in_file(self, name: Option<&str>) -> Self {
+        Self {
+            file: name.map(|name| shortened(name, MAX_SEGMENT_CHARS).into()),
+            ..self
+        }
+    }
+
     /// Adds what may fix it.
     pub fn advise(self, advice: &str) -> Self {
         Self {
@@ -80,6 +90,9 @@ impl SchemaFault {
 
 impl Display for SchemaFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "in {file}: ")?;
+        }
         match &*self.path {
             "" => f.write_str(&self.reason),
             path => write!(f, "at {}: {}", shortened(path, MAX_PATH_CHARS), self.reason),

@@ -17,6 +17,10 @@ mod compiled;
 )]
 mod fault;
 #[cfg(feature = "schemas")]
+mod file;
+#[cfg(all(feature = "schemas", any(feature = "cli", feature = "internals", test)))]
+pub mod gathering;
+#[cfg(feature = "schemas")]
 mod json;
 #[cfg(feature = "schemas")]
 mod protobuf;

@@ -9,10 +9,11 @@ use super::compatibility;
 use super::compiled::Compiled;
 use super::fault::{Finding, SchemaFault};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::limits::{self, MAX_SCHEMA_BYTES, MAX_SCHEMA_VERSIONS};
-use crate::model::schema::{Schema, SchemaVersion};
+use crate::model::limits::MAX_SCHEMA_VERSIONS;
+use crate::model::schema::{Schema, SchemaReference, SchemaVersion};
 
 const VERSION_BYTES: usize = 8 << 10;
+const REFERENCE_BYTES: usize = 128;
 
 /// One pointer, since most topics have none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,9 +48,13 @@ impl Schemas {
     /// An estimate of what the versions take, as text and compiled.
     pub fn memory_bytes(&self) -> usize {
         let version_bytes = |version: &Arc<Version>| {
-            let text_bytes = version.source.schema.text.len();
+            let schema = &version.source.schema;
+            let text_bytes = schema.text_bytes();
             let compiled = version.compiled().ok();
-            VERSION_BYTES + text_bytes + compiled.map_or(0, |it| it.memory_bytes(text_bytes))
+            VERSION_BYTES
+                + schema.references.len() * REFERENCE_BYTES
+                + text_bytes
+                + compiled.map_or(0, |it| it.memory_bytes(text_bytes))
         };
         self.kept().iter().map(version_bytes).sum()
     }
@@ -100,7 +105,7 @@ impl Schemas {
     /// The version that `schema` is to be: the newest if it says the same, and otherwise the next.
     /// This is slow.
     pub fn successor(&self, topic: &str, schema: Schema) -> Result<Arc<Version>> {
-        limits::check_size("the schema", schema.text.len(), MAX_SCHEMA_BYTES)?;
+        schema.check()?;
         let newest = self.kept().last();
         if let Some(same) = newest.filter(|newest| newest.is_equivalent_to(&schema)) {
             return Ok(same.clone());
@@ -181,7 +186,7 @@ impl Version {
     }
 
     /// Ignores line endings and blank lines, which differ between checkouts of one file and would
-    /// otherwise create new versions.
+    /// otherwise create new versions. It ignores the order of the references too.
     pub fn is_equivalent_to(&self, other: &Schema) -> bool {
         fn lines(text: &str) -> impl Iterator<Item = &str> {
             text.trim_start_matches('\u{feff}')
@@ -193,9 +198,17 @@ impl Version {
             format,
             text,
             message,
+            references,
             ..
         } = &self.source.schema;
-        (format, message) == (&other.format, &other.message) && lines(text).eq(lines(&other.text))
+        let is_in_other = |own: &SchemaReference| {
+            let namesake = other.references.iter().find(|it| it.name == own.name);
+            namesake.is_some_and(|it| lines(&it.text).eq(lines(&own.text)))
+        };
+        (format, message) == (&other.format, &other.message)
+            && lines(text).eq(lines(&other.text))
+            && references.len() == other.references.len()
+            && references.iter().all(is_in_other)
     }
 }
 

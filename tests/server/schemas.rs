@@ -174,3 +174,43 @@ fn client_has_each_message_of_a_batch_judged_alone() {
     topic.delete_schemas().unwrap();
     producer.publish(Message::new("anything")).unwrap();
 }
+
+#[test]
+fn references_pass_through_http_the_client_definitions_and_a_restart() {
+    let source = Server::start();
+    let jobs = source.create("/v1/queues/jobs", json!({}));
+    let references = json!([{"name": "id.json", "schema": {"type": "integer"}}]);
+    let text = r#"{"items": {"$ref": "id.json"}}"#;
+    let given = json!({"format": "jsonSchema", "schema": text, "references": references});
+    assert_eq!(jobs.post("/schemas", given).ok()["version"], 1);
+    let schema = Schema::json_schema(text).reference("id.json", r#"{"type":"integer"}"#);
+
+    let file = source.get("/v1/definitions").ok();
+    let mut target = Server::start();
+    let apply = |server: &Server| {
+        server
+            .send("POST", "/v1/definitions", json!({"definitions": file}))
+            .ok()
+    };
+    apply(&target);
+    target.crash_and_restart();
+    assert_eq!(apply(&target)["changes"], json!([]));
+
+    let queue = target
+        .native()
+        .connect()
+        .unwrap()
+        .queue("jobs", QueueConfig::default())
+        .unwrap();
+    assert_eq!(queue.topic().schema(1).unwrap().schema, schema);
+    assert_eq!(queue.topic().add_schema(schema), Ok(1));
+    queue.producer().publish(Message::new("[1]")).unwrap();
+    let misfit = queue.producer().publish(Message::new("[0.5]")).unwrap_err();
+    assert_mentions(&misfit.to_string(), &["at /0"]);
+
+    let narrower = Schema::json_schema(text).reference("id.json", "false");
+    assert_eq!(
+        queue.topic().add_schema(narrower).unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+}

@@ -1,17 +1,22 @@
-//! Avro. The library parses a schema, and the types here are what is kept of it.
+//! Avro: a schema's types, a walk over a datum, and schema resolution.
 //!
-//! Its decoder builds a value and cannot say where a datum went wrong, and its compatibility check
-//! does not look behind a named type's second use. So both walks are our own.
+//! All three are our own. The `apache-avro` crate refuses some valid schemas and expands defaults
+//! without limit, its decoder cannot say where a datum went wrong, and its compatibility check does
+//! not look behind a named type's second use. The tests use it as a second opinion.
 
 mod datum;
+mod defaults;
+mod name;
 mod parse;
 mod resolution;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use jsonschema::json::cmp;
 
+use self::name::Name;
 use super::fault::{CheckResult, SchemaFault};
+use super::file::{File, Missing};
 
 /// A place in [`Avro::types`]. Named types may refer to each other in a circle.
 type Id = usize;
@@ -25,8 +30,8 @@ struct Type {
     shape: Shape,
     /// The logical type, with its parameters.
     logical_type: Option<String>,
-    /// For a named type, its name and then its aliases, without their namespaces.
-    names: Vec<String>,
+    name: Option<Name>,
+    aliases: Vec<Name>,
 }
 
 enum Shape {
@@ -40,7 +45,8 @@ enum Shape {
     String,
     Fixed(usize),
     Enum {
-        symbols: BTreeSet<String>,
+        /// Each with its index in the encoding.
+        symbols: BTreeMap<String, usize>,
         default: Option<serde_json::Value>,
     },
     Array(Id),
@@ -57,8 +63,20 @@ struct Field {
 }
 
 impl Avro {
-    pub fn new(text: &str) -> CheckResult<Self> {
-        parse::types(text).map(|types| Self { types })
+    pub fn new(files: &[File<'_>]) -> CheckResult<Self> {
+        parse::Table::of(files)?
+            .finish()
+            .map(|types| Self { types })
+    }
+
+    /// The types that `files` use and do not define.
+    pub fn missing(files: &[File<'_>]) -> CheckResult<Vec<Missing>> {
+        parse::Table::of(files).map(|table| table.missing())
+    }
+
+    /// The full names of the types that `file` defines, the outermost first.
+    pub fn defined_in(file: File<'_>) -> CheckResult<Vec<String>> {
+        parse::Table::of(&[file]).map(|table| table.defined())
     }
 
     pub fn check(&self, body: &[u8]) -> CheckResult {
@@ -90,7 +108,7 @@ impl Avro {
             {
                 return Err(SchemaFault::new(format_args!(
                     "{}.{} of that version is read as the default {:.80} now, and would be read as {:.80}",
-                    earlier.types[place.of].names[0],
+                    earlier.types[place.of].short_name().unwrap_or_default(),
                     place.name,
                     current.to_string(),
                     new.to_string(),
@@ -102,6 +120,19 @@ impl Avro {
 }
 
 impl Type {
+    fn unnamed(shape: Shape) -> Self {
+        Self {
+            shape,
+            logical_type: None,
+            name: None,
+            aliases: Vec::new(),
+        }
+    }
+
+    fn short_name(&self) -> Option<&str> {
+        self.name.as_ref().map(Name::short)
+    }
+
     fn describe(&self) -> String {
         let shape = match self.shape {
             Shape::Null => "null",
@@ -119,11 +150,7 @@ impl Type {
             Shape::Union(_) => "union",
             Shape::Record(_) => "record",
         };
-        let words = [
-            self.logical_type.as_deref(),
-            Some(shape),
-            self.names.first().map(String::as_str),
-        ];
+        let words = [self.logical_type.as_deref(), Some(shape), self.short_name()];
         Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
 }

@@ -63,7 +63,7 @@ impl<'a> Resolution<'a, '_> {
             (_, Shape::Union(branches)) => branches
                 .iter()
                 .try_for_each(|branch| self.resolve(reader_id, *branch)),
-            (Shape::Union(branches), _) => match self.first_match(branches, writer)? {
+            (Shape::Union(branches), _) => match self.best_match(branches, writer)? {
                 Some(branch) => self.resolve(branch, writer_id),
                 None => mismatch("a union without it"),
             },
@@ -85,7 +85,7 @@ impl<'a> Resolution<'a, '_> {
                 },
             ) => {
                 budget.spend(reads.len() + writes.len())?;
-                for symbol in writes.difference(reads) {
+                for symbol in writes.keys().filter(|it| !reads.contains_key(*it)) {
                     let unknown = || {
                         SchemaFault::new(format_args!(
                             "the reader's enum has no {symbol}, and no default"
@@ -162,18 +162,35 @@ impl<'a> Resolution<'a, '_> {
         Ok(())
     }
 
-    fn first_match(&self, branches: &[Id], writer: &Type) -> CheckResult<Option<Id>> {
-        for branch in branches {
-            if self.matches(&self.reader[*branch], writer)? {
-                return Ok(Some(*branch));
+    /// The specification matches names without their namespaces, and takes the first branch that
+    /// matches. A union of `a.E` and `b.E` could then not read itself. So a branch that has the
+    /// writer's full name comes first, and then one that has it as an alias.
+    fn best_match(&self, branches: &[Id], writer: &Type) -> CheckResult<Option<Id>> {
+        let mut first = None;
+        let mut first_aliased = None;
+        for &branch in branches {
+            let reader = &self.reader[branch];
+            if !self.matches(reader, writer)? {
+                continue;
+            }
+            if reader.name == writer.name {
+                return Ok(Some(branch));
+            }
+            first.get_or_insert(branch);
+            if reader
+                .aliases
+                .iter()
+                .any(|it| Some(it) == writer.name.as_ref())
+            {
+                first_aliased.get_or_insert(branch);
             }
         }
-        Ok(None)
+        Ok(first_aliased.or(first))
     }
 
     /// Whether the two types match at the top level, ignoring the types inside them.
     fn matches(&self, reader: &Type, writer: &Type) -> CheckResult<bool> {
-        self.budget.spend(1 + reader.names.len())?;
+        self.budget.spend(1 + 2 * reader.aliases.len())?;
         let shapes_match = match (&reader.shape, &writer.shape) {
             (Shape::Long | Shape::Float | Shape::Double, Shape::Int)
             | (Shape::Float | Shape::Double, Shape::Long)
@@ -188,11 +205,10 @@ impl<'a> Resolution<'a, '_> {
         let logical_types_match = reader.logical_type.is_none()
             || writer.logical_type.is_none()
             || reader.logical_type == writer.logical_type;
-        Ok(shapes_match
-            && logical_types_match
-            && writer
-                .names
-                .first()
-                .is_none_or(|name| reader.names.contains(name)))
+        let mut names = reader.name.iter().chain(&reader.aliases);
+        let names_match = writer
+            .short_name()
+            .is_none_or(|name| names.any(|it| it.short() == name));
+        Ok(shapes_match && logical_types_match && names_match)
     }
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::graph::{Id, Node};
 use super::meter::whole;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum JsonKind {
     Null,
     Boolean,
@@ -92,6 +92,8 @@ impl JsonKind {
 pub struct WriterCase<'a> {
     /// They all apply.
     pub parts: &'a [&'a Node],
+    /// The same subschemas.
+    pub ids: &'a [Id],
     pub kind: JsonKind,
     pub value: Option<&'a Value>,
 }
@@ -170,31 +172,22 @@ impl WriterCase<'_> {
                 .any(|part| part.named("properties").contains_key(name))
     }
 
-    /// Whether the writer lists its properties and says nothing of any others. It is then taken to
-    /// send no others, or no optional property could ever be added to a schema.
-    pub fn sends_only_what_it_declares(&self) -> bool {
-        let any_has = |keyword| self.parts.iter().any(|part| part.has(keyword));
-        let opens = [
-            "additionalProperties",
-            "patternProperties",
-            "unevaluatedProperties",
-            "if",
-            "dependencies",
-            "dependentRequired",
-            "dependentSchemas",
-        ];
-        self.value.is_none() && any_has("properties") && !opens.into_iter().any(any_has)
-    }
-
     /// The subschemas of the property `name`, or for `None`, of those that no part declares.
     pub fn property(&self, name: Option<&str>) -> Vec<Id> {
+        self.property_outside(name, &Node::default())
+    }
+
+    /// The same, given that the name matches none of the `patternProperties` of `other`.
+    pub fn property_outside(&self, name: Option<&str>, other: &Node) -> Vec<Id> {
+        let unmatched = other.named("patternProperties");
         let of = |part: &&Node| {
             let declared = name
                 .and_then(|name| part.named("properties").get(name))
                 .copied();
+            let mut patterns = part.named("patternProperties").keys();
             declared.or_else(|| {
                 part.subschemas("additionalProperties")
-                    .find(|_| !part.has("patternProperties"))
+                    .find(|_| patterns.all(|it| unmatched.contains_key(it)))
             })
         };
         self.parts.iter().filter_map(of).collect()

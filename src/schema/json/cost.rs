@@ -4,21 +4,9 @@
 use std::collections::BTreeSet;
 
 use super::graph::{Graph, Id, Node};
+use super::keywords;
 use crate::schema::fault::{CheckResult, SchemaFault};
 
-/// The keywords that apply their subschemas to the value itself, and not to a part of it.
-const IN_PLACE: &[&str] = &[
-    "$ref",
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "not",
-    "if",
-    "then",
-    "else",
-    "dependencies",
-    "dependentSchemas",
-];
 const MAX_IN_PLACE: usize = 2000;
 const MAX_IN_PLACE_DEPTH: usize = 32;
 const MAX_PATTERNS: usize = 256;
@@ -104,10 +92,11 @@ fn expansion(
         subschemas: 1,
         depth: 1,
     };
-    for inner in IN_PLACE
+    let in_place = nodes[id]
+        .0
         .iter()
-        .flat_map(|keyword| nodes[id].subschemas(keyword))
-    {
+        .filter(|(keyword, _)| keywords::is_in_place(keyword));
+    for inner in in_place.flat_map(|(_, argument)| argument.subschemas()) {
         let inner = expansion(nodes, inner, above + 1, known)?;
         sum = Expansion {
             subschemas: sum.subschemas + inner.subschemas,

@@ -3,60 +3,16 @@
 //!
 //! It is built before the library has checked the schema, so it skips what is malformed.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use jsonschema::Draft;
-use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value};
+use jsonschema::json::cmp;
+use serde_json::Value;
 
+use super::keywords::{self, CHOICES, CONDITIONAL, Holding, UNCONDITIONAL};
+pub use super::link::Id;
+use super::link::Subschema;
 use crate::schema::budget::StepBudget;
-use crate::schema::fault::{CheckResult, SchemaFault};
-
-const OF_ONE_SCHEMA: &[&str] = &[
-    "additionalProperties",
-    "contains",
-    "else",
-    "if",
-    "items",
-    "not",
-    "propertyNames",
-    "then",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-];
-const OF_A_LIST: &[&str] = &["allOf", "anyOf", "oneOf", "prefixItems"];
-const OF_NAMED_SCHEMAS: &[&str] = &[
-    "dependencies",
-    "dependentSchemas",
-    "patternProperties",
-    "properties",
-];
-const OF_A_VALUE: &[&str] = &[
-    "contentEncoding",
-    "dependentRequired",
-    "enum",
-    "exclusiveMaximum",
-    "exclusiveMinimum",
-    "format",
-    "maxContains",
-    "maxItems",
-    "maxLength",
-    "maxProperties",
-    "maximum",
-    "minContains",
-    "minItems",
-    "minLength",
-    "minProperties",
-    "minimum",
-    "multipleOf",
-    "pattern",
-    "required",
-    "type",
-    "uniqueItems",
-];
-
-/// A place in [`Graph::nodes`].
-pub type Id = usize;
+use crate::schema::fault::CheckResult;
 
 pub struct Graph {
     /// The schema itself is the first.
@@ -79,6 +35,12 @@ pub enum Argument {
 impl Node {
     pub fn has(&self, keyword: &str) -> bool {
         self.0.contains_key(keyword)
+    }
+
+    pub fn is_false(&self) -> bool {
+        self.value("enum")
+            .and_then(Value::as_array)
+            .is_some_and(Vec::is_empty)
     }
 
     pub fn value(&self, keyword: &str) -> Option<&Value> {
@@ -113,6 +75,20 @@ impl Node {
             .flatten()
             .filter_map(Value::as_str)
     }
+
+    /// The names of properties that it speaks of.
+    pub fn mentioned(&self) -> impl Iterator<Item = &str> {
+        let dependent = self.value("dependentRequired").and_then(Value::as_object);
+        let dependent = dependent.into_iter().flatten().flat_map(|(name, others)| {
+            let others = others.as_array().into_iter().flatten();
+            others.filter_map(Value::as_str).chain([name.as_str()])
+        });
+        ["properties", "dependencies", "dependentSchemas"]
+            .into_iter()
+            .flat_map(|keyword| self.named(keyword).keys().map(String::as_str))
+            .chain(self.required())
+            .chain(dependent)
+    }
 }
 
 impl Argument {
@@ -131,24 +107,59 @@ impl Argument {
 }
 
 impl Graph {
-    pub fn new(root: &Value, draft: Draft) -> CheckResult<Self> {
-        let mut builder = Builder {
-            root,
-            draft,
-            reached: Vec::new(),
-            ids: HashMap::new(),
-        };
-        builder.id_of(root, false);
-        let mut nodes = Vec::new();
-        while let Some(&(source, is_embedded)) = builder.reached.get(nodes.len()) {
-            nodes.push(builder.node(source, is_embedded)?);
+    pub fn new(subschemas: &[Subschema<'_>]) -> Self {
+        let default = |it: &Subschema<'_>| it.source.get("default").cloned();
+        Self {
+            nodes: subschemas.iter().map(node).collect(),
+            defaults: subschemas.iter().map(default).collect(),
         }
-        let defaults = builder
-            .reached
-            .iter()
-            .map(|(source, _)| source.get("default").cloned())
-            .collect();
-        Ok(Self { nodes, defaults })
+    }
+
+    /// The subschemas that a value may have to fit, besides the `parts` that it does fit. They are
+    /// the parts' conditional ones, `more`, and all that those apply in place.
+    pub fn besides(
+        &self,
+        parts: &[Id],
+        mut more: Vec<Id>,
+        budget: &StepBudget,
+    ) -> CheckResult<Vec<Id>> {
+        let inner = |id: Id, keywords: &'static [&str]| {
+            keywords
+                .iter()
+                .flat_map(move |it| self.nodes[id].subschemas(it))
+        };
+        more.extend(parts.iter().flat_map(|part| inner(*part, CONDITIONAL)));
+        let mut seen: HashSet<Id> = parts.iter().copied().collect();
+        let mut found = Vec::new();
+        while let Some(id) = more.pop() {
+            budget.spend(4)?;
+            if seen.insert(id) {
+                found.push(id);
+                more.extend(
+                    [UNCONDITIONAL, CHOICES, CONDITIONAL]
+                        .iter()
+                        .flat_map(|it| inner(id, it)),
+                );
+            }
+        }
+        Ok(found)
+    }
+
+    /// The names of properties that any of these subschemas speaks of.
+    pub fn mentioned(
+        &self,
+        ids: impl IntoIterator<Item = Id>,
+        budget: &StepBudget,
+    ) -> CheckResult<HashSet<&str>> {
+        let mut names = HashSet::new();
+        for id in ids {
+            budget.spend(1)?;
+            for name in self.nodes[id].mentioned() {
+                budget.spend(2)?;
+                names.insert(name);
+            }
+        }
+        Ok(names)
     }
 
     /// The `default` of the first of these subschemas that has one, itself or through `$ref` and
@@ -173,153 +184,59 @@ impl Graph {
     }
 }
 
-struct Builder<'a> {
-    root: &'a Value,
-    draft: Draft,
-    /// Each subschema, and whether it is within one that has an `$id` of its own.
-    reached: Vec<(&'a Value, bool)>,
-    ids: HashMap<*const Value, Id>,
+fn node(subschema: &Subschema<'_>) -> Node {
+    let only = |keyword, value| Node([(keyword, Argument::Value(value))].into());
+    match subschema.source {
+        Value::Object(_) => Node(arguments(subschema)),
+        Value::Bool(false) => only("enum", Value::Array(Vec::new())),
+        // Under "dependencies", a list of names stands for a schema that requires them.
+        list @ Value::Array(_) => only("required", list.clone()),
+        _ => Node::default(),
+    }
 }
 
-impl<'a> Builder<'a> {
-    fn id_of(&mut self, source: &'a Value, is_embedded: bool) -> Id {
-        let is_embedded = is_embedded || self.starts_a_resource(source);
-        *self.ids.entry(source).or_insert_with(|| {
-            self.reached.push((source, is_embedded));
-            self.reached.len() - 1
-        })
+fn arguments(subschema: &Subschema<'_>) -> BTreeMap<&'static str, Argument> {
+    let id_of = |inner| subschema.id_of(inner);
+    let mut node = BTreeMap::new();
+    if !subschema.targets.is_empty() {
+        node.insert("$ref", Argument::List(subschema.targets.clone()));
     }
-
-    fn uri_of(&self, source: &'a Value) -> Option<&'a str> {
-        let id = source
-            .get(if self.draft == Draft::Draft4 {
-                "id"
-            } else {
-                "$id"
-            })?
-            .as_str()?;
-        id.split('#').next().filter(|uri| !uri.is_empty())
-    }
-
-    fn starts_a_resource(&self, source: &'a Value) -> bool {
-        !std::ptr::eq(source, self.root) && self.uri_of(source).is_some()
-    }
-
-    fn node(&mut self, source: &'a Value, is_embedded: bool) -> CheckResult<Node> {
-        let only = |keyword, value| Ok(Node([(keyword, Argument::Value(value))].into()));
-        match source {
-            Value::Object(_) if self.draft.detect(source) != self.draft => Err(SchemaFault::new(
-                "a part of it has another $schema; use one draft throughout",
-            )),
-            Value::Object(keywords) => self.keywords(keywords, is_embedded),
-            Value::Bool(false) => only("enum", Value::Array(Vec::new())),
-            // Under "dependencies", a list of names stands for a schema that requires them.
-            Value::Array(_) => only("required", source.clone()),
-            _ => Ok(Node::default()),
-        }
-    }
-
-    fn keywords(&mut self, source: &'a Map<String, Value>, is_embedded: bool) -> CheckResult<Node> {
-        let draft = self.draft;
-        let get = |keyword: &str| {
-            source
-                .get(keyword)
-                .filter(|_| draft.is_known_keyword(keyword))
+    for (keyword, value) in keywords::in_force(subschema.source, subschema.draft) {
+        let argument = match keywords::holding(keyword, value) {
+            Holding::None => Argument::Value(value.clone()),
+            Holding::One => Argument::One(id_of(value)),
+            Holding::List(list) => Argument::List(list.iter().map(id_of).collect()),
+            Holding::Named(named) => Argument::Named(
+                named
+                    .iter()
+                    .map(|(name, it)| (name.clone(), id_of(it)))
+                    .collect(),
+            ),
         };
-        if get("$dynamicRef").or(get("$recursiveRef")).is_some() {
-            return Err(SchemaFault::new(
-                "$dynamicRef and $recursiveRef are not supported; use $ref",
-            ));
-        }
-        let mut node = BTreeMap::new();
-        if let Some(Value::String(reference)) = get("$ref") {
-            node.insert("$ref", Argument::One(self.resolve(reference, is_embedded)?));
-            if draft <= Draft::Draft7 {
-                return Ok(Node(node));
-            }
-        }
-        let mut id_of = |source| self.id_of(source, is_embedded);
-        let given = |keywords: &'static [&str]| {
-            keywords
-                .iter()
-                .filter_map(|keyword| Some((*keyword, get(keyword)?)))
+        let keyword = match keyword {
+            "items" if value.is_array() => "prefixItems",
+            "additionalItems" => "items",
+            same => same,
         };
-        node.extend(
-            given(OF_A_VALUE).map(|(keyword, value)| (keyword, Argument::Value(value.clone()))),
-        );
-        for (keyword, value) in given(OF_ONE_SCHEMA).chain(given(OF_A_LIST)) {
-            match value {
-                Value::Array(list) => {
-                    let keyword = if keyword == "items" {
-                        "prefixItems"
-                    } else {
-                        keyword
-                    };
-                    node.insert(
-                        keyword,
-                        Argument::List(list.iter().map(&mut id_of).collect()),
-                    )
-                }
-                one => node.insert(keyword, Argument::One(id_of(one))),
-            };
-        }
-        if let (Some(Value::Array(_)), Some(rest)) = (get("items"), get("additionalItems")) {
-            node.insert("items", Argument::One(id_of(rest)));
-        }
-        for (keyword, value) in given(OF_NAMED_SCHEMAS) {
-            let named = value
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, it)| (name.clone(), id_of(it)));
-            node.insert(keyword, Argument::Named(named.collect()));
-        }
-        if let Some(constant) = get("const") {
-            let is_allowed = get("enum")
-                .and_then(Value::as_array)
-                .is_none_or(|values| values.contains(constant));
-            node.insert(
-                "enum",
-                Argument::Value(Value::from_iter(is_allowed.then(|| constant.clone()))),
-            );
-        }
-        // In draft 4 these are flags on the other bound.
-        for (exclusive, bound) in [
-            ("exclusiveMinimum", "minimum"),
-            ("exclusiveMaximum", "maximum"),
-        ] {
-            if let Some(Value::Bool(is_exclusive)) = get(exclusive) {
-                node.remove(exclusive);
-                let moved = is_exclusive.then(|| node.remove(bound)).flatten();
-                node.extend(moved.map(|bound| (exclusive, bound)));
-            }
-        }
-        Ok(Node(node))
+        node.insert(keyword, argument);
     }
-
-    fn resolve(&mut self, reference: &str, is_embedded: bool) -> CheckResult<Id> {
-        let fault =
-            |what: &str| SchemaFault::new(format_args!("the $ref \"{reference:.120}\" {what}"));
-        let (uri, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        if !uri.is_empty() && Some(uri) != self.uri_of(self.root) {
-            return Err(fault(
-                "leads out of the schema, and nothing is ever fetched; copy its target into $defs",
-            ));
-        }
-        let pointer = percent_decode_str(fragment).decode_utf8_lossy();
-        if is_embedded || !(pointer.is_empty() || pointer.starts_with('/')) {
-            return Err(fault(
-                "depends on an anchor or an inner $id; write it from the root, as \"#/$defs/name\"",
-            ));
-        }
-        let target = self
-            .root
-            .pointer(&pointer)
-            .ok_or_else(|| fault("leads nowhere"))?;
-        let mut above = pointer
-            .match_indices('/')
-            .filter_map(|(end, _)| self.root.pointer(&pointer[..end]));
-        let is_embedded = above.any(|source| self.starts_a_resource(source));
-        Ok(self.id_of(target, is_embedded))
+    if let Some(Argument::Value(constant)) = node.remove("const") {
+        let listed = subschema.source["enum"].as_array();
+        let is_allowed =
+            listed.is_none_or(|values| values.iter().any(|it| cmp::equal(it, &constant)));
+        let values = Value::from_iter(is_allowed.then_some(constant));
+        node.insert("enum", Argument::Value(values));
     }
+    // In draft 4 these are flags on the other bound.
+    for (exclusive, bound) in [
+        ("exclusiveMinimum", "minimum"),
+        ("exclusiveMaximum", "maximum"),
+    ] {
+        if let Some(&Argument::Value(Value::Bool(is_exclusive))) = node.get(exclusive) {
+            node.remove(exclusive);
+            let moved = is_exclusive.then(|| node.remove(bound)).flatten();
+            node.extend(moved.map(|bound| (exclusive, bound)));
+        }
+    }
+    node
 }

@@ -3,9 +3,12 @@
 //!
 //! The writer's is split into cases, and each keyword of the reader's must follow from each case. A
 //! keyword that cannot be reasoned about, such as `pattern` or `not`, passes only if the writer has
-//! the very same one.
+//! the same one.
+//!
+//! The writer is trusted to send only properties that it mentions somewhere for that object. Without
+//! that, no optional property could ever be added to a schema that allows others.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashSet};
 
 use jsonschema::json::cmp;
@@ -13,7 +16,9 @@ use serde_json::Value;
 
 use super::case::{self, JsonKind, WriterCase};
 use super::graph::{Argument, Graph, Id, Node};
+use super::keywords::CHOICES;
 use super::meter::size_steps;
+use super::sameness::{Context, Sameness};
 use crate::schema::budget::StepBudget;
 use crate::schema::fault::{CheckResult, Finding, SchemaFault};
 
@@ -26,12 +31,14 @@ const GROUPS: &[&[&str]] = &[
 ];
 
 pub fn check(reader: &Graph, writer: &Graph) -> CheckResult {
-    let assumed = RefCell::default();
+    let budget = &StepBudget::new();
     Inclusion {
         reader,
         writer,
-        budget: StepBudget::new(),
-        assumed,
+        budget,
+        sameness: Sameness::new(reader, writer, budget),
+        is_trusting: Cell::new(true),
+        assumed: RefCell::default(),
     }
     .includes(0, vec![0])
 }
@@ -39,7 +46,10 @@ pub fn check(reader: &Graph, writer: &Graph) -> CheckResult {
 struct Inclusion<'a> {
     reader: &'a Graph,
     writer: &'a Graph,
-    budget: StepBudget,
+    budget: &'a StepBudget,
+    sameness: Sameness<'a>,
+    /// False inside a value that the writer lists, whose properties no subschema has to mention.
+    is_trusting: Cell<bool>,
     /// The comparisons in progress. If a recursive schema reaches one of them again, it is assumed
     /// to hold.
     assumed: RefCell<HashSet<(Id, Vec<Id>)>>,
@@ -48,8 +58,15 @@ struct Inclusion<'a> {
 impl<'a> Inclusion<'a> {
     /// Whether `reader` takes every value that all of `writers` take.
     fn includes(&self, reader: Id, writers: Vec<Id>) -> CheckResult {
+        let context = Context {
+            parts: &[],
+            others: &writers,
+            kind: None,
+            is_trusting: self.is_trusting.get(),
+            is_disjoint: &|_| Ok(false),
+        };
         for writer in &writers {
-            if self.are_same(vec![(reader, *writer)])? {
+            if self.sameness.of_subschemas(reader, *writer, &context)? {
                 return Ok(());
             }
         }
@@ -72,43 +89,44 @@ impl<'a> Inclusion<'a> {
         self.split(Vec::new(), writers.to_vec(), Vec::new(), judge)
     }
 
-    /// Adds the `pending` subschemas to `parts`, and goes through each branch of their `choices`.
+    /// Adds the `pending` subschemas to `ids`, and goes through each branch of their `choices`.
     fn split(
         &self,
-        mut parts: Vec<&'a Node>,
+        mut ids: Vec<Id>,
         mut pending: Vec<Id>,
         mut choices: Vec<&'a Argument>,
         judge: &dyn Fn(&WriterCase<'_>) -> CheckResult,
     ) -> CheckResult {
-        while let Some(part) = pending.pop().map(|id| &self.writer.nodes[id]) {
+        while let Some(id) = pending.pop() {
+            let part = &self.writer.nodes[id];
             self.budget.spend(4)?;
             pending.extend(part.subschemas("$ref").chain(part.subschemas("allOf")));
-            choices.extend(
-                ["anyOf", "oneOf"]
-                    .iter()
-                    .filter_map(|keyword| part.0.get(keyword)),
-            );
-            parts.push(part);
+            choices.extend(CHOICES.iter().filter_map(|keyword| part.0.get(keyword)));
+            ids.push(id);
         }
-        self.budget.spend(4 * parts.len())?;
+        self.budget.spend(4 * ids.len())?;
         if let Some(choice) = choices.pop() {
-            let branch = |id| self.split(parts.clone(), vec![id], choices.clone(), judge);
+            let branch = |id| self.split(ids.clone(), vec![id], choices.clone(), judge);
             return self
                 .budget
                 .nested(|| choice.subschemas().try_for_each(branch));
         }
-        let judge = |kind: JsonKind, value| {
+        let parts = Vec::from_iter(ids.iter().map(|id| &self.writer.nodes[*id]));
+        let judge = |kind: JsonKind, value: Option<&Value>| {
             self.budget.spend(parts.len())?;
-            let is_possible = parts.iter().all(|part| kind.is_allowed_by(part));
-            if is_possible {
-                judge(&WriterCase {
-                    parts: &parts,
-                    kind,
-                    value,
-                })
-            } else {
-                Ok(())
+            if !parts.iter().all(|part| kind.is_allowed_by(part)) {
+                return Ok(());
             }
+            let was_trusting = self.is_trusting.get();
+            self.is_trusting.set(was_trusting && value.is_none());
+            let outcome = judge(&WriterCase {
+                parts: &parts,
+                ids: &ids,
+                kind,
+                value,
+            });
+            self.is_trusting.set(was_trusting);
+            outcome
         };
         match parts
             .iter()
@@ -145,7 +163,10 @@ impl<'a> Inclusion<'a> {
                 .find(|group| group.contains(&keyword))
                 .unwrap_or(&alone);
             let is_first = group.iter().find(|keyword| reader.has(keyword)) == Some(&keyword);
-            if is_first && case.kind.is_bound_by(keyword) && !self.is_shared(reader, group, case)? {
+            if is_first
+                && case.kind.is_bound_by(keyword)
+                && self.sharing_part(reader, group, case)?.is_none()
+            {
                 self.follows(reader, keyword, argument, case)?;
             }
         }
@@ -204,21 +225,55 @@ impl<'a> Inclusion<'a> {
                 .try_for_each(|id| self.takes(id, case)),
             ("anyOf", _) => self.branch_for(argument, case).map(drop),
             ("oneOf", _) => self.one_branch_for(argument, case),
-            ("properties" | "additionalProperties", _) if !reader.has("patternProperties") => {
+            ("properties" | "patternProperties" | "additionalProperties", _) => {
+                self.patterns(reader, case)?;
                 self.properties(reader, case)
             }
             ("prefixItems" | "items", _) => self.items(reader, case),
-            _ => {
-                let keyword = if keyword == "properties" {
-                    "patternProperties"
-                } else {
-                    keyword
-                };
-                Err(SchemaFault::undecided(format_args!(
-                    "the reader's {keyword} is new or changed, and is not compared"
-                )))
+            ("if", _) => self.condition(reader, case),
+            ("then" | "else", _) => Ok(()),
+            ("dependencies" | "dependentSchemas", Argument::Named(reads)) => {
+                reads.iter().try_for_each(|(name, reads)| {
+                    let writes = case.parts.iter().find_map(|it| it.named(keyword).get(name));
+                    self.takes_given(
+                        *reads,
+                        case,
+                        Some(*writes.ok_or_else(|| not_compared(keyword))?),
+                    )
+                })
+            }
+            ("unevaluatedProperties" | "unevaluatedItems", Argument::One(id))
+                if self.reader.nodes[*id].0.is_empty() =>
+            {
+                Ok(())
+            }
+            _ => Err(not_compared(keyword)),
+        }
+    }
+
+    /// Where the writer has the same `if`, each of the reader's outcomes follows from the writer's.
+    fn condition(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
+        let writer = self.sharing_part(reader, &["if"], case)?;
+        let writer = writer.ok_or_else(|| not_compared("if"))?;
+        for outcome in ["then", "else"] {
+            if let Some(reads) = reader.subschemas(outcome).next() {
+                self.takes_given(reads, case, writer.subschemas(outcome).next())?;
             }
         }
+        Ok(())
+    }
+
+    /// Whether the reader's subschema takes those values of the case that fit the writer's `given`.
+    fn takes_given(&self, id: Id, case: &WriterCase<'_>, given: Option<Id>) -> CheckResult {
+        let is_of_case = |part: &WriterCase<'_>| {
+            let values = part.value.zip(case.value);
+            part.kind == case.kind && values.is_none_or(|(one, other)| cmp::equal(one, other))
+        };
+        let judge = |part: &WriterCase<'_>| match is_of_case(part) {
+            true => self.takes(id, part),
+            false => Ok(()),
+        };
+        self.split(case.ids.to_vec(), Vec::from_iter(given), Vec::new(), &judge)
     }
 
     fn requires(&self, case: &WriterCase<'_>, name: &str) -> CheckResult<bool> {
@@ -232,42 +287,103 @@ impl<'a> Inclusion<'a> {
             .map(|()| case.requires(name))
     }
 
+    /// Patterns are not compared with each other, so the writer must have each of the reader's.
+    fn patterns(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
+        for (pattern, &reads) in reader.named("patternProperties") {
+            self.budget.spend(case.parts.len())?;
+            let same = case
+                .parts
+                .iter()
+                .filter_map(|it| it.named("patternProperties").get(pattern));
+            let writes = Vec::from_iter(same.copied());
+            if writes.is_empty() && !self.reader.nodes[reads].0.is_empty() {
+                return Err(not_compared("patternProperties"));
+            }
+            self.includes(reads, writes)
+                .map_err(|fault| fault.at(pattern))?;
+        }
+        Ok(())
+    }
+
     fn properties(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
         let declared = reader.named("properties");
-        let rest = reader.subschemas("additionalProperties").next();
-        let of_writer = case.parts.iter().flat_map(|part| {
-            part.named("properties")
-                .keys()
-                .map(String::as_str)
-                .chain(part.required())
-        });
-        let is_listed = case.sends_only_what_it_declares();
-        for name in BTreeSet::from_iter(declared.keys().map(String::as_str).chain(of_writer)) {
-            let is_required = self.requires(case, name)?;
-            let is_sent = is_required || !is_listed || case.declares(name);
-            if let Some(reads) = declared.get(name).copied().or(rest).filter(|_| is_sent) {
-                self.includes(reads, case.property(Some(name)))
+        let conditional = self.writer.besides(case.ids, Vec::new(), self.budget)?;
+        let mentioned = self
+            .writer
+            .mentioned(case.ids.iter().chain(&conditional).copied(), self.budget)?;
+        for (name, &reads) in declared {
+            self.budget.spend(1)?;
+            let may_be_sent = match case.value {
+                Some(value) => value.get(name).is_some(),
+                None => mentioned.contains(name.as_str()) || !self.is_trusting.get(),
+            };
+            if may_be_sent {
+                self.property(reads, name, case, &conditional)
                     .map_err(|fault| fault.at(name))?;
-                if !is_required {
-                    self.defaults(reads, case.property(Some(name)))
-                        .map_err(|fault| fault.at(name))?;
-                }
             }
+        }
+        let Some(rest) = reader.subschemas("additionalProperties").next() else {
+            return Ok(());
+        };
+        let patterns = reader.named("patternProperties").len();
+        let of_writer = case.parts.iter().flat_map(|part| {
+            let declared = part.named("properties").keys();
+            declared.map(String::as_str).chain(part.required())
+        });
+        for name in BTreeSet::from_iter(of_writer.filter(|name| !declared.contains_key(*name))) {
+            self.budget.spend(case.parts.len() * (1 + patterns))?;
+            let writes = case.property_outside(Some(name), reader);
+            match self.includes(rest, writes.clone()) {
+                Err(fault) if patterns > 0 && fault.finding == Finding::Mismatch => Err(SchemaFault::undecided(
+                    "the reader takes it only if one of its patternProperties matches, which is not compared",
+                )),
+                Ok(()) if !self.requires(case, name)? => self.defaults(rest, writes),
+                outcome => outcome,
+            }
+            .map_err(|fault| fault.at(name))?;
         }
         // Always check the undeclared properties. The topic may already hold messages that have
         // some, even if the writer's schema does not mention them.
-        rest.map_or(Ok(()), |rest| {
-            self.includes(rest, case.property(None))
-                .map_err(|fault| fault.at('*'))
-        })
+        self.includes(rest, case.property_outside(None, reader))
+            .map_err(|fault| fault.at('*'))
+    }
+
+    /// For a property that the reader declares. If the writer declares it only in `conditional`
+    /// subschemas, it is trusted to send it as one of them says.
+    fn property(
+        &self,
+        reads: Id,
+        name: &str,
+        case: &WriterCase<'_>,
+        conditional: &[Id],
+    ) -> CheckResult {
+        let writes = case.property(Some(name));
+        let is_required = self.requires(case, name)?;
+        let mut forms = Vec::new();
+        if self.is_trusting.get() && !case.declares(name) {
+            self.budget.spend(conditional.len())?;
+            let form = |id: &Id| self.writer.nodes[*id].named("properties").get(name);
+            forms.extend(conditional.iter().filter_map(form));
+        }
+        if forms.is_empty() {
+            self.includes(reads, writes.clone())?;
+        }
+        for form in forms {
+            self.includes(reads, [&writes[..], &[form]].concat())?;
+        }
+        if is_required {
+            Ok(())
+        } else {
+            self.defaults(reads, writes)
+        }
     }
 
     /// For a property that the writer may leave out. A side that states no default agrees with any.
     fn defaults(&self, reader: Id, writers: Vec<Id>) -> CheckResult {
-        let reads = self.reader.default_of([reader].into(), &self.budget)?;
-        let writes = self.writer.default_of(writers.into(), &self.budget)?;
+        let reads = self.reader.default_of([reader].into(), self.budget)?;
+        let writes = self.writer.default_of(writers.into(), self.budget)?;
         match reads.zip(writes) {
-            Some((reads, writes)) if !self.are_equal(reads, writes)? => {
+            Some((reads, writes)) if !self.sameness.of_values(reads, writes)? => {
                 Err(SchemaFault::new(format_args!(
                     "the writer's default is {:.80}, and the reader's is {:.80}",
                     writes.to_string(),
@@ -276,12 +392,6 @@ impl<'a> Inclusion<'a> {
             }
             _ => Ok(()),
         }
-    }
-
-    fn are_equal(&self, one: &Value, other: &Value) -> CheckResult<bool> {
-        self.budget
-            .spend(1 + size_steps(one) / 8)
-            .map(|()| cmp::equal(one, other))
     }
 
     fn items(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
@@ -355,6 +465,17 @@ impl<'a> Inclusion<'a> {
                 return Ok(true);
             }
         }
+        // A property that the reader requires, and that the writer forbids.
+        for name in reader.required().filter(|_| case.kind == JsonKind::Object) {
+            self.budget.spend(case.parts.len())?;
+            if case
+                .property(Some(name))
+                .iter()
+                .any(|id| self.writer.nodes[*id].is_false())
+            {
+                return Ok(true);
+            }
+        }
         // A property that must be there, and that tells the two apart. Going no deeper keeps
         // recursion out of it.
         for (name, reads) in reader
@@ -377,93 +498,33 @@ impl<'a> Inclusion<'a> {
         Ok(false)
     }
 
-    /// Whether one part of the case has the reader's `keywords` just as they are.
-    fn is_shared(
+    /// A part of the case that has the same `keywords` as the reader.
+    fn sharing_part<'c>(
         &self,
         reader: &Node,
-        keywords: &[&str],
-        case: &WriterCase<'_>,
-    ) -> CheckResult<bool> {
+        keywords: &[&'static str],
+        case: &WriterCase<'c>,
+    ) -> CheckResult<Option<&'c Node>> {
+        let context = Context {
+            parts: case.ids,
+            others: &[],
+            kind: Some(case.kind),
+            is_trusting: self.is_trusting.get(),
+            is_disjoint: &|branch| self.is_disjoint(branch, case),
+        };
         // These depend on all that is beside them.
-        let is_dependent = keywords[0].starts_with("unevaluated");
-        for part in case.parts {
-            let mut pairs = Vec::new();
-            let is_alike = match is_dependent {
-                true => self.are_alike(reader, part, &mut pairs),
-                false => keywords
-                    .iter()
-                    .all(|it| self.is_alike(reader.0.get(it), part.0.get(it), &mut pairs)),
-            };
-            if is_alike && self.are_same(pairs)? {
-                return Ok(true);
+        let keywords = Some(keywords).filter(|it| !it[0].starts_with("unevaluated"));
+        for (&id, &part) in case.ids.iter().zip(case.parts) {
+            if self.sameness.of_keywords(reader, id, keywords, &context)? {
+                return Ok(Some(part));
             }
         }
-        Ok(false)
+        Ok(None)
     }
+}
 
-    /// Whether each of the reader's subschemas says the same as the writer's that it is paired
-    /// with.
-    fn are_same(&self, mut pairs: Vec<(Id, Id)>) -> CheckResult<bool> {
-        let mut seen = HashSet::new();
-        while let Some((reader, writer)) = pairs.pop() {
-            self.budget.spend(4)?;
-            if !seen.insert((reader, writer)) {
-                continue;
-            }
-            if let (Some(reads), Some(writes)) =
-                (&self.reader.defaults[reader], &self.writer.defaults[writer])
-                && !self.are_equal(reads, writes)?
-            {
-                return Ok(false);
-            }
-            if !self.are_alike(
-                &self.reader.nodes[reader],
-                &self.writer.nodes[writer],
-                &mut pairs,
-            ) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    fn are_alike(&self, reader: &Node, writer: &Node, pairs: &mut Vec<(Id, Id)>) -> bool {
-        reader.0.len() == writer.0.len()
-            && reader
-                .0
-                .iter()
-                .all(|(keyword, reads)| self.is_alike(Some(reads), writer.0.get(keyword), pairs))
-    }
-
-    /// Whether two arguments are the same except for their subschemas, which are added to `pairs`.
-    fn is_alike(
-        &self,
-        reads: Option<&Argument>,
-        writes: Option<&Argument>,
-        pairs: &mut Vec<(Id, Id)>,
-    ) -> bool {
-        let (Some(reads), Some(writes)) = (reads, writes) else {
-            return reads.is_none() && writes.is_none();
-        };
-        let is_alike = match (reads, writes) {
-            (Argument::Value(one), Argument::Value(other)) => {
-                self.budget.take(1 + size_steps(one) / 8) && cmp::equal(one, other)
-            }
-            (Argument::One(_), Argument::One(_)) => true,
-            (Argument::List(one), Argument::List(other)) => {
-                self.budget.take(one.len()) && one.len() == other.len()
-            }
-            (Argument::Named(one), Argument::Named(other)) => {
-                self.budget.take(one.len()) && one.keys().eq(other.keys())
-            }
-            _ => false,
-        };
-        pairs.extend(
-            reads
-                .subschemas()
-                .zip(writes.subschemas())
-                .take_while(|_| is_alike),
-        );
-        is_alike
-    }
+fn not_compared(keyword: &str) -> SchemaFault {
+    SchemaFault::undecided(format_args!(
+        "the reader's {keyword} is new or changed, and is not compared"
+    ))
 }

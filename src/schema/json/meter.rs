@@ -46,7 +46,11 @@ impl<'a> Meter<'a> {
     }
 
     pub fn on(&'a self, value: &'a Value) -> MeteredValue<'a> {
-        MeteredValue { value, meter: self }
+        MeteredValue {
+            value,
+            name: None,
+            meter: self,
+        }
     }
 
     pub fn check_within_limits(&self) -> CheckResult {
@@ -91,6 +95,8 @@ pub struct Metered;
 #[derive(Clone, Copy)]
 pub struct MeteredValue<'a> {
     value: &'a Value,
+    /// The property that holds it, if it was reached by going through an object's members.
+    name: Option<&'a String>,
     meter: &'a Meter<'a>,
 }
 
@@ -122,6 +128,22 @@ impl<'a> MeteredValue<'a> {
         } else {
             &Value::Null
         }
+    }
+
+    /// The string, if it is one and the budget allows `steps` for each of its bytes.
+    pub fn text_at(&self, steps: usize) -> Option<&'a str> {
+        self.charge_for(self.value.as_str(), steps)
+    }
+
+    /// The same for the name of the property that holds it.
+    pub fn name_at(&self, steps: usize) -> Option<&'a str> {
+        self.charge_for(self.name.map(String::as_str), steps)
+    }
+
+    fn charge_for(&self, text: Option<&'a str>, steps: usize) -> Option<&'a str> {
+        let bytes = text.map_or(0, |text| text.len() + 1);
+        let is_paid = self.meter.budget.take(1 + bytes.saturating_mul(steps));
+        text.filter(|_| is_paid)
     }
 
     fn read_cheaply(&self) -> &'a Value {
@@ -241,10 +263,15 @@ impl<'a> Iterator for Parts<'a, map::Iter<'a>> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (name, member) = self.0.next()?;
+        let member = self
+            .1
+            .enter(member, scan_steps(name, self.1.rates.name_states))?;
         Some((
             name,
-            self.1
-                .enter(member, scan_steps(name, self.1.rates.name_states))?,
+            MeteredValue {
+                name: Some(name),
+                ..member
+            },
         ))
     }
 }

@@ -3,9 +3,13 @@
 //! Their decoder builds a value, which for a run of empty messages is many times the size of the
 //! body. So the walk over a body is our own.
 
+mod compile;
 mod evolution;
+mod features;
 mod parse;
 mod reuse;
+mod rewrite;
+mod tokens;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +17,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use super::fault::{CheckResult, SchemaFault};
+use super::file::{File, Missing};
 
 /// A place in [`Protobuf::messages`].
 type Id = usize;
@@ -31,7 +36,7 @@ struct Message {
     /// The numbers of the required fields, in order.
     required: Vec<u32>,
     reserved: Vec<Range<u32>>,
-    /// The extensions that the file declares. Versions are compared by them, and bodies are not
+    /// The extensions that the files declare. Versions are compared by them, and bodies are not
     /// checked against them.
     extensions: BTreeMap<u32, Field>,
     extension_ranges: Vec<Range<u32>>,
@@ -76,7 +81,7 @@ enum FieldType {
     Double,
     String,
     Bytes,
-    /// A `proto3` enum, which takes any `int32`.
+    /// It takes any `int32`, as in `proto3`.
     OpenEnum(Arc<Enum>),
     ClosedEnum(Arc<Enum>),
     Message(Id),
@@ -84,8 +89,17 @@ enum FieldType {
 }
 
 impl Protobuf {
-    pub fn new(text: &str, message: Option<&str>) -> CheckResult<Self> {
-        parse::schema(text, message)
+    pub fn new(files: &[File<'_>], message: Option<&str>) -> CheckResult<Self> {
+        parse::schema(files, message)
+    }
+
+    /// The imports that are neither among `files` nor built in.
+    pub fn missing(files: &[File<'_>]) -> CheckResult<Vec<Missing>> {
+        compile::Sources::of(files).map(compile::Sources::into_missing)
+    }
+
+    pub fn without_comments(text: &str) -> String {
+        tokens::without_comments(text)
     }
 
     pub fn check(&self, body: &[u8]) -> CheckResult {

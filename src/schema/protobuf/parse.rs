@@ -1,25 +1,24 @@
-//! From a `.proto` file's text to its messages.
+//! From a schema's files to the tables of its messages.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
 use prost_reflect::{
-    EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor,
-    Syntax, Value,
+    EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor, Value,
 };
-use protox::Compiler;
-use protox::file::{File, FileResolver, GoogleFileResolver};
 
+use super::compile::{self, Sources};
+use super::features::Features;
 use super::{Enum, Field, FieldType, Id, Message, Protobuf};
-use crate::model::limits::MAX_NAME_BYTES;
 use crate::schema::fault::{CheckResult, SchemaFault};
+use crate::schema::file::File;
 
-const FILE_NAME: &str = "schema.proto";
-
-pub fn schema(text: &str, chosen: Option<&str>) -> CheckResult<Protobuf> {
-    let file = compile(text)?;
-    let mut table = Table::default();
+pub fn schema(files: &[File<'_>], chosen: Option<&str>) -> CheckResult<Protobuf> {
+    let (file, features) = Sources::of(files)?.link()?;
+    let mut table = Table {
+        features,
+        ..Table::default()
+    };
     table.id_of(root(&file, chosen)?);
     let mut messages = Vec::new();
     while let Some(descriptor) = table.reached.get(messages.len()).cloned() {
@@ -34,117 +33,6 @@ pub fn schema(text: &str, chosen: Option<&str>) -> CheckResult<Protobuf> {
         messages,
         candidates,
     })
-}
-
-/// The schema itself, and the well-known types that are built into the library. It never opens a
-/// file.
-struct SchemaResolver(File);
-
-impl FileResolver for SchemaResolver {
-    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        if name == FILE_NAME {
-            Ok(self.0.clone())
-        } else {
-            GoogleFileResolver::new().open_file(name)
-        }
-    }
-}
-
-fn compile(text: &str) -> CheckResult<FileDescriptor> {
-    // Only the debug form has the line and column.
-    let fault = |error: protox::Error| SchemaFault::new(format_args!("{error:?}"));
-    // Only a line feed ends a comment for the parser.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut file = File::from_source(FILE_NAME, &text)
-        .map_err(fault)?
-        .file_descriptor_proto()
-        .clone();
-    if let Some(import) = file
-        .dependency
-        .iter()
-        .find(|name| !name.starts_with("google/protobuf/"))
-    {
-        return Err(SchemaFault::new(format_args!(
-            "it imports {import:?}, and files are never read; copy in what it needs"
-        )));
-    }
-    trim_file(&mut file)?;
-    let link = |file| {
-        let mut compiler =
-            Compiler::with_file_resolver(SchemaResolver(File::from_file_descriptor_proto(file)));
-        let pool = compiler
-            .open_file(FILE_NAME)
-            .map_err(fault)?
-            .descriptor_pool();
-        Ok(pool
-            .get_file_by_name(FILE_NAME)
-            .expect("the file has just been compiled"))
-    };
-    // Checking a body needs no extension, so one that does not compile leaves the schema usable.
-    link(file.clone()).or_else(|_| {
-        file.extension.clear();
-        drop_extensions(&mut file.message_type);
-        link(file)
-    })
-}
-
-fn drop_extensions(messages: &mut [DescriptorProto]) {
-    for message in messages {
-        message.extension.clear();
-        drop_extensions(&mut message.nested_type);
-    }
-}
-
-/// Drops what has no bearing on the encoding. Options above all: their values nest without limit,
-/// and the library reads them by recursion.
-fn trim_file(file: &mut FileDescriptorProto) -> CheckResult {
-    file.options = None;
-    file.service.clear();
-    file.extension
-        .iter_mut()
-        .for_each(|field| field.options = None);
-    let scope_bytes = file.package().len();
-    trim_types(&mut file.message_type, &mut file.enum_type, scope_bytes)
-}
-
-/// Every field's full name repeats that of its scope, which is why those are kept short.
-fn trim_types(
-    messages: &mut [DescriptorProto],
-    enums: &mut [EnumDescriptorProto],
-    scope_bytes: usize,
-) -> CheckResult {
-    if scope_bytes > MAX_NAME_BYTES {
-        return Err(SchemaFault::over_limit(format_args!(
-            "a full name is longer than the limit of {MAX_NAME_BYTES} bytes"
-        )));
-    }
-    for it in enums {
-        it.value.iter_mut().for_each(|value| value.options = None);
-        it.options.iter_mut().for_each(|options| {
-            options.uninterpreted_option.retain(|option| {
-                option.aggregate_value.is_none()
-                    && matches!(&option.name[..], [it] if it.name_part == "allow_alias")
-            });
-        });
-    }
-    for it in messages {
-        it.options
-            .iter_mut()
-            .for_each(|options| options.uninterpreted_option.clear());
-        it.field
-            .iter_mut()
-            .chain(&mut it.extension)
-            .for_each(|field| field.options = None);
-        it.oneof_decl
-            .iter_mut()
-            .for_each(|oneof| oneof.options = None);
-        it.extension_range
-            .iter_mut()
-            .for_each(|range| range.options = None);
-        let scope_bytes = scope_bytes + 1 + it.name().len();
-        trim_types(&mut it.nested_type, &mut it.enum_type, scope_bytes)?;
-    }
-    Ok(())
 }
 
 fn root(file: &FileDescriptor, chosen: Option<&str>) -> CheckResult<MessageDescriptor> {
@@ -169,6 +57,7 @@ fn root(file: &FileDescriptor, chosen: Option<&str>) -> CheckResult<MessageDescr
 /// The types that can be reached from the root, each by its full name.
 #[derive(Default)]
 struct Table {
+    features: Features,
     reached: Vec<MessageDescriptor>,
     ids: HashMap<String, Id>,
     enums: HashMap<String, FieldType>,
@@ -207,14 +96,18 @@ impl Table {
                 .collect(),
             extension_ranges: message.extension_ranges().collect(),
             well_known_file: Some(message.parent_file().name().to_owned())
-                .filter(|name| name != FILE_NAME),
+                .filter(|name| compile::is_well_known(name)),
         }
     }
 
     fn field(&mut self, field: &FieldDescriptor) -> Field {
+        // A map and its values always have a length.
+        let is_delimited = self.features.is_delimited(field.full_name())
+            && !field.is_map()
+            && !field.parent_message().is_map_entry();
         Field {
             name: field.name().to_owned(),
-            kind: self.kind(field.kind(), field.is_group()),
+            kind: self.kind(field.kind(), field.is_group() || is_delimited),
             is_repeated: field.is_list() || field.is_map(),
             is_map: field.is_map(),
             oneof: field.field_descriptor_proto().oneof_index,
@@ -223,9 +116,10 @@ impl Table {
     }
 
     fn extension(&mut self, field: &ExtensionDescriptor) -> Field {
+        let is_delimited = self.features.is_delimited(field.full_name());
         Field {
             name: format!("[{}]", field.full_name()),
-            kind: self.kind(field.kind(), field.is_group()),
+            kind: self.kind(field.kind(), field.is_group() || is_delimited),
             is_repeated: field.is_list(),
             is_map: false,
             oneof: None,
@@ -243,10 +137,10 @@ impl Table {
                 numbers: it.values().map(|value| value.number()).collect(),
                 reserved: it.reserved_ranges().collect(),
             });
-            if it.parent_file().syntax() == Syntax::Proto2 {
-                FieldType::ClosedEnum(values)
-            } else {
+            if self.features.is_open(it) {
                 FieldType::OpenEnum(values)
+            } else {
+                FieldType::ClosedEnum(values)
             }
         };
         self.enums

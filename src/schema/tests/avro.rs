@@ -143,6 +143,39 @@ fn defaults_are_checked_and_never_expanded() {
 
 #[test]
 #[rustfmt::skip]
+fn what_the_specification_allows_is_accepted_and_nothing_else() {
+    let suit = json!({"type": "enum", "name": "Suit", "symbols": ["A"]});
+    let flag = json!({"type": "fixed", "name": "n.record", "size": 1, "aliases": ["not a name"]});
+    for source in [
+        json!({"type": "boolean", "logicalType": 7, "doc": ["any", "attribute"]}),
+        json!({"type": "record", "name": "R", "logicalType": "date", "fields": [field("a", "boolean")]}),
+        record("n.R", &[field("a", json!(["null", flag, record("S", &[field("b", "record")])]))]),
+        record("n.R", &[field("a", json!([{"type": "enum", "name": "E", "namespace": "", "symbols": []}, "null"]))]),
+    ] {
+        let schemas = with(schema(source));
+        assert_body(&schemas, b"\x08", "does not fit");
+        assert!([b"\x00", b"\x02"].iter().any(|it| schemas.check("t", None, Some(*it)).is_ok()));
+    }
+    for (source, fault) in [
+        (json!(["int", {"type": "int", "logicalType": "date"}]), "holds date int twice"),
+        (json!([suit, "Suit"]), "holds Suit twice"),
+        (json!([["int"]]), "another union"),
+        (record("R", &[field("a", "Suit"), field("b", suit)]), "at /b: the type Suit is used before"),
+        (record("R", &[field("a", "int"), field("a", "int")]), "at /a: the record has two fields"),
+        (record("a-b.R", &[]), "\"a-b\" is not a valid name"),
+        (record("R", &[field("1st", "int")]), "\"1st\" is not a valid name"),
+        (json!({"type": "enum", "name": "E", "symbols": ["A", "A"]}), "A twice"),
+        (json!({"type": "enum", "name": "E", "symbols": ["A"], "default": "B"}), "not one of its symbols"),
+        (json!({"type": "fixed", "name": "F", "size": -1}), "size"),
+        (json!({"type": "array"}), "no \"items\""),
+    ] {
+        assert!(apache_avro::Schema::parse(source.clone()).is_err(), "{source}");
+        assert_unusable(schema(source), fault);
+    }
+}
+
+#[test]
+#[rustfmt::skip]
 fn changes() {
     let of = |fields: &[Value]| record("R", fields);
     let a = || field("a", "int");
@@ -158,7 +191,14 @@ fn changes() {
     };
     let defaulted = |name, default| json!({"name": name, "type": "int", "default": default});
     let aliased = |name, alias| json!({"name": name, "type": "int", "aliases": [alias]});
+    let symbol = |name, symbol| json!({"type": "enum", "name": name, "symbols": [symbol]});
+    let namesakes = || json!([symbol("a.E", "A"), symbol("b.E", "B")]);
+    let renamed = json!([symbol("a.E", "A"), {"type": "enum", "name": "c.F", "aliases": ["b.E"], "symbols": ["B"]}]);
     let cases = [
+        ("doc added beside namesakes", of(&[field("a", namesakes())]), of(&[json!({"name": "a", "doc": "A.", "type": namesakes()})]), Yes, Yes),
+        ("namesakes reordered", namesakes(), json!([symbol("b.E", "B"), symbol("a.E", "A")]), Yes, Yes),
+        ("namesake renamed, with an alias", namesakes(), renamed, Yes, No("a union without it")),
+        ("namesake removed", namesakes(), json!([symbol("a.E", "A")]), No("has no B"), Yes),
         ("field added with a default", of(&[]), of(&[json!({"name": "a", "type": "int", "default": 1})]), Yes, Yes),
         ("null is a default", of(&[]), of(&[json!({"name": "a", "type": ["null", "int"], "default": null})]), Yes, Yes),
         ("required field added", of(&[]), of(&[a()]), No("at /a: the writer lacks"), Yes),

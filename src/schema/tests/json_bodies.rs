@@ -139,17 +139,17 @@ fn schema_with_external_references_or_unbounded_cost_is_refused() {
             "none is ever fetched",
         ),
         (json!({"$ref": "#/$defs/gone"}), "leads nowhere"),
-        (
-            json!({"items": {"$id": "urn:a", "items": {"$ref": "#"}}}),
-            "an inner $id",
-        ),
-        (
-            json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}),
-            "not supported",
-        ),
         (json!({"$ref": "#"}), "in a circle"),
         (json!({"anyOf": [{"not": {"$ref": "#"}}]}), "in a circle"),
-        (json!({"pattern": "^(?=a)(a+)+$"}), "no look-around"),
+        (json!({"pattern": "^(a+)\\1$"}), "no back-reference"),
+        (
+            json!({"pattern": "(?=(a{500}){500})"}),
+            "too large once compiled",
+        ),
+        (
+            json!({"patternProperties": {"(?!a)": {}}, "unevaluatedProperties": false}),
+            "not supported",
+        ),
         (
             json!({"pattern": "((a{500}){500}){500}"}),
             "small once compiled",

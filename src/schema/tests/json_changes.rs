@@ -6,10 +6,11 @@ use proptest::sample::select;
 use serde_json::{Map, Value, json};
 
 use super::Expected::{No, Unknown, Yes};
-use super::{Expected, assert_change};
-use crate::Schema;
+use super::{Expected, add, assert_change, with};
 use crate::model::property;
+use crate::schema::file::File;
 use crate::schema::json::JsonSchema;
+use crate::{ErrorKind, Schema};
 
 fn schema(source: &Value) -> Schema {
     Schema::json_schema(source.to_string())
@@ -49,13 +50,134 @@ fn changes_to_properties() {
         ("optional field renamed", object(&["a"], &[]), object(&["b"], &[]), Yes, Yes),
         ("field renamed, closed", closed(&["a"]), closed(&["b"]), No("at /a"), No("at /b")),
         ("field added, closed", closed(&["a"]), closed(&["a", "b"]), Yes, No("at /b")),
-        ("field added, open on purpose", open(&["a"]), open(&["a", "b"]), No("at /b"), Yes),
-        ("first field of a free object", json!({"type": "object"}), object(&["a"], &[]), No("at /a"), Yes),
+        ("field added, open on purpose", open(&["a"]), open(&["a", "b"]), Yes, Yes),
+        ("first field of a free object", json!({"type": "object"}), object(&["a"], &[]), Yes, Yes),
         ("required name given a type", object(&["a"], &["b"]), object(&["a", "b"], &["b"]), No("at /b"), Yes),
         ("closed", object(&["a"], &[]), closed(&["a"]), No("at /*"), Yes),
         ("map's values widened", map("integer"), map("number"), Yes, No("at /*")),
-        ("field beside patterns", matching(&["a"]), matching(&["a", "b"]), Unknown("patternProp"), Unknown("patternProp")),
+        ("field beside patterns", matching(&["a"]), matching(&["a", "b"]), Yes, Yes),
+        ("pattern added", object(&["a"], &[]), and(object(&["a"], &[]), "patternProperties", json!({"^x": false})), Unknown("patternProp"), Yes),
+        ("pattern's values widened", json!({"patternProperties": {"^x": {"type": "integer"}}}), json!({"patternProperties": {"^x": {"type": "number"}}}), Yes, No("at /^x")),
+        ("field of a listed value", json!({"const": {"o": {"a": 1}}}), json!({"properties": {"o": object(&["a"], &[])}}), No("at /o"), No("may send")),
     ]);
+}
+
+/// Keywords that stand unchanged beside `properties`, and whether they let the earlier version read
+/// a property that it does not know.
+#[rustfmt::skip]
+fn neighbours() -> Vec<(Value, bool)> {
+    let needs = |name| json!({"required": [name]});
+    vec![
+        (json!({"additionalProperties": true}), true),
+        (json!({"additionalProperties": {}}), true),
+        (json!({"additionalProperties": false}), false),
+        (json!({"additionalProperties": {"type": "integer"}}), false),
+        (json!({"if": {"properties": {"a": {"const": "x"}}}, "then": needs("c"), "else": needs("d")}), true),
+        (json!({"allOf": [{"if": needs("a"), "then": needs("c")}]}), true),
+        (json!({"dependencies": {"a": ["c"]}}), true),
+        (json!({"dependentRequired": {"a": ["c"]}}), true),
+        (json!({"dependentSchemas": {"a": needs("c")}}), true),
+        (json!({"patternProperties": {"^x-": {"type": "integer"}}}), true),
+        (json!({"patternProperties": {"^x-": true}, "additionalProperties": false, "required": ["x-id"]}), false),
+        (json!({"unevaluatedProperties": true}), true),
+        (json!({"unevaluatedProperties": false}), false),
+        (json!({"unevaluatedProperties": false, "allOf": [{"properties": {"c": true}}]}), false),
+        (json!({"propertyNames": {"pattern": "^[a-z]+$"}, "minProperties": 1, "maxProperties": 9}), true),
+        (json!({"not": needs("c")}), true),
+        (json!({"oneOf": [needs("c"), needs("d")], "anyOf": [needs("a"), needs("c")]}), true),
+    ]
+}
+
+#[test]
+fn optional_property_may_be_added_beside_any_keyword() {
+    for (keywords, is_open) in neighbours() {
+        let with = |names| {
+            let mut schema = object(names, &[]);
+            schema
+                .as_object_mut()
+                .unwrap()
+                .extend(keywords.as_object().unwrap().clone());
+            schema
+        };
+        let forward = match (
+            is_open,
+            keywords.get("unevaluatedProperties"),
+            keywords.get("patternProperties"),
+        ) {
+            (true, ..) => Yes,
+            (false, None, None) => No("at /b"),
+            (false, ..) => Unknown("is not compared"),
+        };
+        let name = keywords.to_string();
+        assert_change(
+            &name,
+            schema(&with(&["a"])),
+            schema(&with(&["a", "b"])),
+            Yes,
+            forward,
+        );
+    }
+}
+
+#[test]
+fn optional_property_may_be_added_inside_any_keyword() {
+    let other = json!({"properties": {"b": {"type": "integer"}}, "required": ["b"]});
+    let tagged = |tag, mut branch: Value| {
+        branch["properties"]["tag"] = json!({"const": tag});
+        branch["required"]
+            .as_array_mut()
+            .unwrap()
+            .push("tag".into());
+        branch.as_object_mut().unwrap().remove("type");
+        and(branch, "additionalProperties", false)
+    };
+    let places: [&dyn Fn(Value) -> Value; _] = [
+        &|it| json!({"if": {"required": ["a"]}, "then": it}),
+        &|it| json!({"dependentSchemas": {"a": it}}),
+        &|it| json!({"patternProperties": {"^x": it}}),
+        &|it| json!({"contains": it, "maxContains": 2}),
+        &|it| json!({"prefixItems": [it], "unevaluatedItems": false}),
+        &|it| json!({"$ref": "#/$defs/it", "$defs": {"it": it}, "unevaluatedProperties": false}),
+        &|it| json!({"oneOf": [it, other]}),
+        &|it| json!({"oneOf": [tagged(1, it), tagged(2, other.clone())]}),
+        // The name is in use, but for another object.
+        &|it| json!({"properties": {"one": it, "other": other}, "unevaluatedProperties": false}),
+    ];
+    for place in places {
+        let old = place(object(&["a"], &[]));
+        let added = add(
+            &mut with(schema(&old)),
+            schema(&place(object(&["a", "b"], &[]))),
+        );
+        assert_eq!(added, Ok(()), "{old}");
+        let required = add(
+            &mut with(schema(&old)),
+            schema(&place(object(&["a", "b"], &["b"]))),
+        );
+        assert_eq!(
+            required.map_err(|it| it.kind()),
+            Err(ErrorKind::Conflict),
+            "{old}"
+        );
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn property_that_the_writer_mentions_is_not_new() {
+    let beside = |keyword, argument: Value| {
+        let with = |names| and(and(object(names, &[]), keyword, argument.clone()), "if", json!({"required": ["a"]}));
+        (with(&["a"]), with(&["a", "b"]))
+    };
+    for ((old, new), backward) in [
+        (beside("then", json!({"properties": {"b": {"type": "integer"}}})), No("at /b: the writer may send an integer")),
+        (beside("then", json!({"properties": {"b": {"type": "string"}}})), Yes),
+        (beside("else", json!({"required": ["b"]})), No("at /b")),
+        (beside("dependentRequired", json!({"a": ["b"]})), No("at /b")),
+        (beside("allOf", json!([{"properties": {"b": true}}])), No("at /b")),
+    ] {
+        assert_change(&old.to_string(), schema(&old), schema(&new), backward, Yes);
+    }
 }
 
 #[test]
@@ -113,7 +235,8 @@ fn changes_to_structure() {
         ("tagged branch added", json!({"oneOf": [event("a")]}), json!({"oneOf": [event("a"), event("b")]}), Yes, No("none of")),
         ("overlapping branch added", json!({"oneOf": [a]}), json!({"oneOf": [a, required_a]}), Unknown("two branches"), Yes),
         ("condition kept", condition("b"), and(condition("b"), "type", "object"), No("may send"), Yes),
-        ("condition changed", condition("b"), condition("c"), Unknown("if"), Unknown("if")),
+        ("outcome changed", condition("b"), condition("c"), No("at /c"), No("at /b")),
+        ("test changed", condition("b"), and(condition("b"), "if", json!({"required": ["c"]})), Unknown("if"), Unknown("if")),
         ("not added", json!({}), json!({"not": {"const": 1}}), Unknown("not"), Yes),
     ]);
 }
@@ -171,8 +294,6 @@ fn any_simple_keyword() -> impl Strategy<Value = Value> {
     ]
 }
 
-/// Objects state `additionalProperties`, since without it the writer is trusted to send nothing
-/// undeclared.
 fn any_schema(depth: u32) -> BoxedStrategy<Value> {
     let keyword = if depth == 0 {
         any_simple_keyword().boxed()
@@ -183,12 +304,20 @@ fn any_schema(depth: u32) -> BoxedStrategy<Value> {
         let properties = (select(&["a", "b"]), inner.clone(), any::<bool>()).prop_map(
             |(name, inner, is_open)| json!({"properties": {name: inner}, "additionalProperties": is_open}),
         );
+        let matching = (inner.clone(), any::<bool>()).prop_map(
+            |(inner, is_open)| json!({"patternProperties": {"^a": inner}, "additionalProperties": is_open}),
+        );
+        let conditional = (select(&["then", "else"]), inner.clone())
+            .prop_map(|(outcome, inner)| json!({"if": {"required": ["a"]}, outcome: inner}));
+        let dependent = inner
+            .clone()
+            .prop_map(|inner| json!({"dependentSchemas": {"a": inner}}));
         let of_two = (
             select(&["anyOf", "oneOf", "allOf", "prefixItems"]),
             vec(inner, 2),
         )
             .prop_map(|(keyword, inner)| json!({keyword: inner}));
-        prop_oneof![4 => any_simple_keyword(), 1 => of_one, 1 => properties, 3 => of_two].boxed()
+        prop_oneof![6 => any_simple_keyword(), 1 => of_one, 2 => properties, 1 => matching, 1 => conditional, 1 => dependent, 4 => of_two].boxed()
     };
     let merge = |parts: Vec<Value>| {
         let members = parts
@@ -218,8 +347,16 @@ fn sample_bodies() -> Vec<String> {
 #[test]
 fn no_change_that_passes_loses_a_value() {
     let bodies = sample_bodies();
+    // A writer is trusted not to send a name that it does not mention, so each mentions them all.
+    let all = json!({"$ref": "#/$defs/all"});
+    let mentions = json!({"all": {"properties": {"a": all, "b": all}, "items": all}});
     let compile = |source: &Value| {
-        let compiled = JsonSchema::new(&source.to_string()).unwrap();
+        let source = &and(
+            and(source.clone(), "$defs", mentions.clone()),
+            "$ref",
+            "#/$defs/all",
+        );
+        let compiled = JsonSchema::new(&[File::new(None, &source.to_string())]).unwrap();
         let fits = Vec::from_iter(
             bodies
                 .iter()

@@ -2,10 +2,14 @@
 //! shard.
 
 mod avro;
+mod editions;
 mod histories;
 mod json_bodies;
 mod json_changes;
+mod json_references;
+mod patterns;
 mod protobuf;
+mod references;
 
 use proptest::prelude::*;
 

@@ -98,11 +98,13 @@ fn schema_reads_no_file_and_overflows_no_stack() {
     };
     for (schema, fault) in [
         (
-            Schema::protobuf("import \"Cargo.toml\"; message M {}"),
-            "files are never read",
+            Schema::protobuf("import \"Cargo.toml\"; message M { optional N n = 1; }"),
+            "nothing is ever fetched: Cargo.toml",
         ),
         (
-            Schema::protobuf("import \"google/protobuf/mine.proto\"; message M {}"),
+            Schema::protobuf(
+                "import \"google/protobuf/mine.proto\"; message M { optional N n = 1; }",
+            ),
             "mine.proto",
         ),
         (
@@ -139,6 +141,18 @@ fn schema_reads_no_file_and_overflows_no_stack() {
         "}".repeat(50_000)
     );
     assert_body(&with(proto3(&option)), "", "");
+}
+
+#[test]
+fn what_only_the_libraries_would_refuse_is_accepted() {
+    for schema in [
+        proto2("optional bool a_b = 1; optional bool aB = 2;"),
+        proto3("bool a_b = 1; bool ab = 2;"),
+        proto2("optional bool a_b = 1; extensions 9 [declaration = { number: 9 }];"),
+    ] {
+        assert_body(&with(schema), b"\x08\x02", "at /a_b");
+    }
+    assert_unusable(proto3("enum E { A = 1; }"), "M.E must be 0");
 }
 
 #[test]

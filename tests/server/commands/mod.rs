@@ -95,7 +95,9 @@ impl Shell {
     }
 
     fn write(&self, file: &str, content: impl AsRef<[u8]>) {
-        fs::write(self.directory.path().join(file), content).unwrap();
+        let path = self.directory.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
     }
 
     fn read(&self, file: &str) -> Option<String> {

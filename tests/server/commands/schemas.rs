@@ -94,3 +94,110 @@ fn file_is_read_however_it_was_saved() {
         .run("schema add jobs job.json")
         .exits(2, &["give --format avro"]);
 }
+
+#[test]
+fn imports_are_gathered_from_the_tree_and_from_included_folders() {
+    let shell = Shell::new();
+    shell.write(
+        "api/shop/job.proto",
+        "import 'shop/line.proto'; import 'options.proto'; message Job { required Line line = 1; }",
+    );
+    shell.write(
+        "api/shop/line.proto",
+        "import 'money.proto'; message Line { optional Money sum = 1; }",
+    );
+    shell.write("vendor/money.proto", "message Money {} // In cents.");
+    shell
+        .run("schema add jobs api/shop/job.proto")
+        .exits(2, &["in shop/line.proto", "fetched: money.proto"]);
+    for _ in 0..2 {
+        shell
+            .run("schema add jobs api/shop/job.proto -I vendor")
+            .exits(
+                0,
+                &["version 1", "with shop/line.proto", "with money.proto"],
+            );
+    }
+    shell
+        .run("schema show jobs --reference money.proto")
+        .exits(0, &["In cents."]);
+    shell
+        .run("schema show jobs --reference options.proto")
+        .exits(3, &["shop/line.proto"]);
+    shell
+        .run("schema add jobs api/shop/job.proto -I gone")
+        .exits(2, &["not a folder"]);
+}
+
+#[test]
+fn json_files_are_found_by_path_by_id_or_by_flag() {
+    let shell = Shell::new();
+    shell.write(
+        "v1/job.json",
+        r#"{"properties": {"a": {"$ref": "../shared/a"}, "c": {"$ref": "urn:example:c"}}}"#,
+    );
+    shell.write("shared/a.json", r#"{"items": {"$ref": "https://a.example/b"}, "not": {"$ref": "../v1/job.json#/properties/c"}}"#);
+    shell.write(
+        "vendor/deep/any.json",
+        r#"{"$id": "https://a.example/b", "type": "integer"}"#,
+    );
+    shell.write("c.txt", r#"{"type": "null"}"#);
+    shell
+        .run("schema add jobs v1/job.json -I vendor")
+        .exits(2, &["a reference named \"urn:example:c\""]);
+    shell
+        .run("schema add jobs v1/job.json -I vendor -r urn:example:c=c.txt")
+        .exits(0, &["version 1"]);
+    shell.run(r#"send jobs {"a":[1],"c":null}"#).exits(0, &[]);
+    shell
+        .run(r#"send jobs {"a":[true]}"#)
+        .exits(2, &["at /a/0"]);
+    shell.run(r#"send jobs {"c":1}"#).exits(2, &["at /c"]);
+}
+
+#[test]
+fn avro_type_is_found_in_the_file_that_defines_it() {
+    let shell = Shell::new();
+    let fixed = |name, size| format!(r#"{{"type": "fixed", "name": "{name}", "size": {size}}}"#);
+    shell.write(
+        "job.avsc",
+        r#"{"type": "record", "name": "a.Job", "fields": [{"name": "id", "type": "Id"}]}"#,
+    );
+    shell.write("Id.avsc", fixed("b.Id", 1));
+    shell.write("new.avsc", fixed("a.Id", 2));
+    shell.write("old.avsc", fixed("a.Id", 3));
+    shell
+        .run("schema add jobs job.avsc")
+        .exits(2, &["new.avsc and", "old.avsc define a.Id", "--reference"]);
+    shell.write("old.avsc", "");
+    shell
+        .run("schema add jobs job.avsc")
+        .exits(0, &["with a.Id"]);
+    shell.run("send jobs ab").exits(0, &[]);
+    shell.run("send jobs a").exits(2, &["at /id"]);
+}
+
+#[test]
+fn comments_are_dropped_only_to_get_under_the_limit() {
+    let shell = Shell::new();
+    shell.write(
+        "job.proto",
+        "import 'n.proto'; message Job { optional N n = 1; } // Kept.",
+    );
+    shell.write(
+        "n.proto",
+        format!("message N {{}} // {}", "x".repeat(300_000)),
+    );
+    shell
+        .run("schema add jobs job.proto")
+        .exits(0, &["version 1"]);
+    shell.run("schema show jobs").exits(0, &["// Kept."]);
+    assert_eq!(
+        shell.output("schema show jobs -r n.proto").trim_end(),
+        "message N {}"
+    );
+    shell.write("n.proto", format!("message N {{}} {}", ";".repeat(300_000)));
+    shell
+        .run("schema add jobs job.proto")
+        .exits(2, &["with its references", "the limit is 256 KiB"]);
+}

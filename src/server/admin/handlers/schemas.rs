@@ -6,8 +6,8 @@ use serde_json::value::RawValue;
 
 use super::manage::Deleted;
 use crate::model::error::{Error, Result};
-use crate::model::json_schema::given;
-use crate::model::limits::{self, MAX_SCHEMA_BYTES};
+use crate::model::json_schema::{PRINTABLE, given};
+use crate::model::limits::{MAX_NAME_BYTES, MAX_SCHEMA_REFERENCES};
 use crate::model::schema::{Compatibility, Schema, SchemaFormat, SchemaVersion};
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
@@ -24,6 +24,20 @@ pub struct NewSchema {
     message: Option<String>,
     #[schemars(extend("default" = Compatibility::default()))]
     compatibility: Option<Compatibility>,
+    /// The other files that it refers to, directly or through each other.
+    #[schemars(length(max = MAX_SCHEMA_REFERENCES))]
+    references: Option<Vec<NewSchemaReference>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSchemaReference {
+    /// For Protobuf, the path that imports it. For JSON Schema, the URI that a `$ref` in the schema
+    /// itself would give for it. For Avro it is only a label, since types are found by their names.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES), pattern(PRINTABLE))]
+    name: String,
+    /// The file's JSON, or a string with its text.
+    schema: Box<RawValue>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -45,22 +59,28 @@ impl NewSchema {
             schema,
             message,
             compatibility,
+            references,
         } = self;
-        let content = serde_json::from_str::<String>(schema.get()).ok();
-        // The name of a type, such as "string", is itself an Avro schema.
-        let is_type_name =
-            |text: &str| format == SchemaFormat::Avro && text.starts_with(char::is_alphabetic);
-        let text = content
-            .as_deref()
-            .filter(|text| !is_type_name(text))
-            .unwrap_or(schema.get());
-        limits::check_size("the schema", text.len(), MAX_SCHEMA_BYTES)?;
-        Ok(Schema {
+        let mut schema = Schema {
             message,
             compatibility: compatibility.unwrap_or_default(),
-            ..Schema::new(format, text)
-        })
+            ..Schema::new(format, text_of(&schema, format))
+        };
+        for file in references.into_iter().flatten() {
+            schema = schema.reference(file.name, text_of(&file.schema, format));
+        }
+        schema.check().map(|()| schema)
     }
+}
+
+fn text_of(given: &RawValue, format: SchemaFormat) -> String {
+    // The name of a type, such as "string", is itself an Avro schema.
+    let is_type_name =
+        |text: &str| format == SchemaFormat::Avro && text.starts_with(char::is_alphabetic);
+    serde_json::from_str::<String>(given.get())
+        .ok()
+        .filter(|text| !is_type_name(text))
+        .unwrap_or_else(|| given.get().to_owned())
 }
 
 pub async fn add(call: &Call<'_>, new: NewSchema) -> Result<AddedSchema> {

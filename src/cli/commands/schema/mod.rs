@@ -1,19 +1,17 @@
 //! `tolva schema`: adding, showing and deleting the schema versions of a queue or topic.
 
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+#[cfg(feature = "schemas")]
+mod gather;
+mod source;
 
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::send;
-use crate::cli::cannot;
+use self::source::SchemaFile;
 use crate::cli::output::consent::Consent;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{counted, escaped};
 use crate::cli::remote::Remote;
-use crate::limits::MAX_SCHEMA_BYTES;
-use crate::{Compatibility, Error, ErrorKind, Result, SchemaFormat, text};
+use crate::{Error, ErrorKind, Result, SchemaReference, SchemaVersion};
 
 const COLUMNS: &[Column] = &[
     ("VERSION", "/version"),
@@ -53,6 +51,9 @@ enum Action {
         topic: String,
         /// The default is the newest
         version: Option<u32>,
+        /// Print the file that came with it under this name
+        #[arg(short, long, value_name = "NAME")]
+        reference: Option<String>,
     },
     /// Delete a version, or all of them
     #[command(alias = "rm")]
@@ -70,84 +71,6 @@ enum Action {
     },
 }
 
-#[derive(clap::Args)]
-struct SchemaFile {
-    /// The schema; - is standard input
-    file: PathBuf,
-
-    /// jsonSchema, avro or protobuf. The default follows the file's name: .json, .avsc or .proto
-    #[arg(long, value_parser = format)]
-    format: Option<SchemaFormat>,
-
-    /// How it must agree with every earlier version: backward, forward, full or none
-    #[arg(short, long, default_value = "backward", value_parser = choice::<Compatibility>)]
-    compatibility: Compatibility,
-
-    /// For Protobuf, the message that a body holds. The default is the file's first
-    #[arg(short, long)]
-    message: Option<String>,
-}
-
-fn format(text: &str) -> Result<SchemaFormat, &'static str> {
-    match &*text.to_lowercase().replace(['-', '_', ' '], "") {
-        "jsonschema" | "json" => Ok(SchemaFormat::JsonSchema),
-        "avro" | "avsc" => Ok(SchemaFormat::Avro),
-        "protobuf" | "proto" => Ok(SchemaFormat::Protobuf),
-        _ => Err("expected jsonSchema, avro or protobuf"),
-    }
-}
-
-fn choice<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    serde_json::from_value(text.to_lowercase().into())
-}
-
-impl SchemaFile {
-    fn read(&self) -> Result<crate::Schema> {
-        let name = self.file.display();
-        let by_name = || format(self.file.extension()?.to_str()?).ok();
-        let unknown = || {
-            Error::invalid(format!(
-                "the name {name} does not tell its format; give --format"
-            ))
-        };
-        let format = self.format.or_else(by_name).ok_or_else(unknown)?;
-        let text = read_text(&self.file).map_err(|error| cannot("read", &self.file, error))?;
-        if text.len() > MAX_SCHEMA_BYTES {
-            let message = format!(
-                "{name} is over the limit of {} KiB for a schema",
-                MAX_SCHEMA_BYTES >> 10
-            );
-            return Err(Error::new(ErrorKind::TooLarge, message));
-        }
-        let not_text = |_| Error::invalid(format!("{name} is not UTF-8; save it as UTF-8"));
-        let text = String::from_utf8(text).map_err(not_text)?;
-        // Avro schemas are often saved as .json too.
-        let is_avro =
-            serde_json::from_str::<Value>(&text).is_ok_and(|json| json["type"] == "record");
-        if is_avro && self.format.is_none() && format == SchemaFormat::JsonSchema {
-            return Err(Error::invalid(format!(
-                "{name} looks like an Avro schema; give --format avro"
-            )));
-        }
-        Ok(crate::Schema {
-            format,
-            text,
-            message: self.message.clone(),
-            compatibility: self.compatibility,
-        })
-    }
-}
-
-/// Reads up to one byte more than the size limit, so that a file that is too large is detected.
-fn read_text(path: &Path) -> io::Result<Vec<u8>> {
-    let decoded = text::decode(send::open(path)?);
-    let mut text = Vec::new();
-    decoded
-        .take(MAX_SCHEMA_BYTES as u64 + 1)
-        .read_to_end(&mut text)
-        .map(|_| text)
-}
-
 impl Schema {
     pub fn run(self) -> Result<()> {
         let Self { action, remote } = self;
@@ -160,9 +83,14 @@ impl Schema {
         let none = || format!("{name:?} has no schema");
         match &action {
             Action::Add { source, .. } => {
-                let version = topic.add_schema(source.read()?)?;
+                let schema = source.read()?;
+                let files = schema.references.iter();
+                let files = String::from_iter(
+                    files.map(|it| format!("\n  with {}", escaped(&it.name, &[]))),
+                );
+                let version = topic.add_schema(schema)?;
                 remote.report(&json!({"version": version}), || {
-                    format!("{name:?} is at schema version {version}")
+                    format!("{name:?} is at schema version {version}{files}")
                 })
             }
             Action::List { .. } => {
@@ -175,7 +103,9 @@ impl Schema {
                     }
                 })
             }
-            Action::Show { version, .. } => {
+            Action::Show {
+                version, reference, ..
+            } => {
                 let newest = || {
                     topic
                         .schemas()?
@@ -183,13 +113,13 @@ impl Schema {
                         .ok_or_else(|| Error::new(ErrorKind::NotFound, none()))
                 };
                 let shown = version.map_or_else(newest, |version| topic.schema(version))?;
-                let text = || {
-                    escaped(
-                        shown.schema.text.replace("\r\n", "\n").trim_end(),
-                        &['\n', '\t'],
-                    )
+                let (json, text) = match reference {
+                    Some(name) => find_reference(&shown, name).map(|it| (json!(it), &it.text))?,
+                    None => (json!(shown), &shown.schema.text),
                 };
-                remote.report(&json!(shown), text)
+                remote.report(&json, || {
+                    escaped(text.replace("\r\n", "\n").trim_end(), &['\n', '\t'])
+                })
             }
             Action::Delete {
                 version, consent, ..
@@ -212,4 +142,16 @@ impl Schema {
             }
         }
     }
+}
+
+fn find_reference<'a>(version: &'a SchemaVersion, name: &str) -> Result<&'a SchemaReference> {
+    let references = &version.schema.references;
+    references.iter().find(|it| it.name == name).ok_or_else(|| {
+        let names = Vec::from_iter(references.iter().map(|it| &it.name));
+        let message = format!(
+            "schema version {} has no reference {name:?}; it has {names:?}",
+            version.version
+        );
+        Error::new(ErrorKind::NotFound, message)
+    })
 }
