@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from rig import Consumer, bodies, declare, drain, listen_until, publish
+from rig import PRECONDITION_FAILED, Consumer, bodies, declare, drain, listen_until, publish, refusal
 from server import eventually
 
 MESSAGES = [str(number) for number in range(200)]
@@ -80,7 +80,7 @@ def test_a_consumer_that_does_not_ack_in_time_loses_its_channel(broker, channel,
     slow = broker.channel()
     worker = Consumer(slow, "jobs", arguments=timeout if place == "consumer" else {})
     worker.ack(worker.take(2)[0])
-    listen_until(slow.connection, lambda: slow.is_closed)
+    assert refusal(listen_until, slow.connection, lambda: False) == PRECONDITION_FAILED
     assert eventually(lambda: drain(channel, "jobs")) == ["b"]
 
 
