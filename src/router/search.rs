@@ -23,7 +23,12 @@ pub struct RouteSearch<'a, 'm> {
     exchanges: &'a Exchanges,
     first: &'m str,
     key: &'m str,
+    /// More routing keys. An exchange uses its alternate only if none of the keys matches.
+    other_keys: &'m [String],
     headers: &'m [Header],
+    current: &'a ExchangeState,
+    /// How many of the other keys the current exchange has been given.
+    keys_tried: usize,
     matcher: Matcher<'a, 'm>,
     /// The current exchange, until one of its bindings has matched.
     unmatched: Option<NamedExchange<'a>>,
@@ -50,7 +55,10 @@ impl<'a, 'm> RouteSearch<'a, 'm> {
             exchanges,
             first,
             key,
+            other_keys: &[],
             headers,
+            current: exchange,
+            keys_tried: 0,
             matcher: Matcher::new(exchange, key, headers),
             unmatched: Some((name, exchange)),
             policies: None,
@@ -64,6 +72,11 @@ impl<'a, 'm> RouteSearch<'a, 'm> {
     /// Has it follow the policies of the namespace.
     pub fn under(self, policies: Option<&'a Named>) -> Self {
         Self { policies, ..self }
+    }
+
+    /// Has it route by these keys as well.
+    pub fn also_by(self, other_keys: &'m [String]) -> Self {
+        Self { other_keys, ..self }
     }
 
     /// Takes up to `steps` steps. Returns whether the search has ended.
@@ -89,11 +102,16 @@ impl<'a, 'm> RouteSearch<'a, 'm> {
                 self.targets = Some(node.targets());
                 self.unmatched = None;
             }
+        } else if let Some(key) = self.other_keys.get(self.keys_tried) {
+            self.keys_tried += 1;
+            self.matcher = Matcher::new(self.current, key, self.headers);
         } else if let Some((name, exchange)) = self.unmatched.take() {
             if let Some(alternate) = exchange.alternate(name, self.policies) {
                 self.enter(alternate);
             }
         } else if let Some((name, exchange)) = self.ahead.pop() {
+            self.current = exchange;
+            self.keys_tried = 0;
             self.matcher = Matcher::new(exchange, self.key, self.headers);
             self.unmatched = Some((name, exchange));
         } else {

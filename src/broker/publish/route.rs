@@ -49,8 +49,24 @@ impl Route {
         if let Some(topics) = Self::targets_if_quick(broker, exchange, routing_key, headers)? {
             return Ok(topics);
         }
+        Self::targets_by_keys(broker, exchange, routing_key, &[], headers).await
+    }
+
+    /// The same for a message that has more than one routing key.
+    pub async fn targets_by_keys(
+        broker: &Broker,
+        exchange: &str,
+        routing_key: &str,
+        other_keys: &[String],
+        headers: &[Header],
+    ) -> Result<Vec<Topic>> {
+        for key in other_keys {
+            check_key(broker, exchange, key)?;
+            yield_if_due().await;
+        }
         let directory = broker.catalog().snapshot_owned();
-        let mut search = start_search(broker, &directory, exchange, routing_key, headers)?;
+        let search = start_search(broker, &directory, exchange, routing_key, headers)?;
+        let mut search = search.also_by(other_keys);
         while !search.advance(SEARCH_STEPS) {
             yield_if_due().await;
         }
@@ -62,7 +78,8 @@ impl Route {
         Ok(topics)
     }
 
-    /// The same, unless the search is too long to do without yielding. It writes no shared count.
+    /// As [`Self::targets`], unless the search is too long to do without yielding. It writes no
+    /// shared count.
     pub fn targets_if_quick(
         broker: &Broker,
         exchange: &str,
@@ -167,6 +184,11 @@ impl Route {
     }
 }
 
+fn check_key(broker: &Broker, exchange: &str, routing_key: &str) -> Result<()> {
+    broker.access().require_to_route(exchange, routing_key)?;
+    limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)
+}
+
 fn start_search<'a, 'm>(
     broker: &Broker,
     directory: &'a Directory,
@@ -174,10 +196,8 @@ fn start_search<'a, 'm>(
     routing_key: &'m str,
     headers: &'m [Header],
 ) -> Result<RouteSearch<'a, 'm>> {
-    let access = broker.access();
-    access.require_to_route(exchange, routing_key)?;
-    limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
-    let namespace = access.namespace();
+    check_key(broker, exchange, routing_key)?;
+    let namespace = broker.access().namespace();
     let search = (directory.router).search(namespace, exchange, routing_key, headers);
     let search = search.ok_or_else(|| missing("exchange", exchange))?;
     Ok(search.under(directory.policies.of(namespace)))

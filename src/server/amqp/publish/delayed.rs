@@ -211,15 +211,10 @@ impl DueRouter {
             let is_same = |topic: &Topic| Some(topic.id().0.to_string()) == text(QUEUE_ID);
             return Vec::from_iter(broker.open_topic(&queue).ok().filter(is_same));
         }
-        let keys = [&via.routing_key].into_iter().chain(copy_keys);
-        let mut targets = Vec::new();
-        for key in keys {
-            let found = Route::targets(&broker, &via.exchange, key, message.headers()).await;
-            targets.extend(found.unwrap_or_default());
-        }
-        targets.sort_by_key(Topic::id);
-        targets.dedup_by_key(|target| target.id());
-        targets
+        let headers = message.headers();
+        Route::targets_by_keys(&broker, &via.exchange, &via.routing_key, copy_keys, headers)
+            .await
+            .unwrap_or_default()
     }
 
     async fn send(

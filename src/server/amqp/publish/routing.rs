@@ -119,15 +119,15 @@ impl Address {
         if let Some(targets) = self.targets(vhost, copies, headers)? {
             return Ok(targets);
         }
-        let mut by_id = BTreeMap::new();
-        for key in [&self.routing_key].into_iter().chain(copies) {
-            for topic in Route::targets(&vhost.broker, &self.exchange, key, headers).await? {
-                by_id.insert(topic.id(), Target::of(&topic));
-                yield_if_due().await;
-            }
+        let key = &self.routing_key;
+        let mut targets = Vec::new();
+        for topic in
+            Route::targets_by_keys(&vhost.broker, &self.exchange, key, copies, headers).await?
+        {
+            targets.push(Target::of(&topic));
             yield_if_due().await;
         }
-        let targets = by_id.into_values().collect();
+        let targets = targets.into();
         self.remember(version, copies, headers, &targets);
         Ok(targets)
     }

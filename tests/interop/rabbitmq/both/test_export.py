@@ -196,7 +196,9 @@ def test_the_same_script_gets_the_same_results_from_both(source, tolva):
     def apply():
         command = [os.environ["TOLVA"], "definitions", "apply", "export.json", "--users", "users.toml"]
         environment = {"TOLVA_URL": tolva.addresses["native"], "TOLVA_USER": "root", "TOLVA_SECRET": secret}
-        done = subprocess.run(command, cwd=tolva.directory, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=tolva.directory, env=environment, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stderr
         return done
 
