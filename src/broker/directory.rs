@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 
 use super::catalog::{Overridden, lay_over, topic_bytes};
+use super::publish::registry_check::RegistryCheck;
 use crate::model::config::{DEFAULT_GROUP, Retention};
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset, PartitionId, TopicId};
@@ -14,6 +15,7 @@ use crate::model::policy::Policies;
 use crate::model::routing;
 use crate::model::task::Tasks;
 use crate::router::Router;
+use crate::schema::registry::SharedRegistry;
 use crate::shard::{GroupHandle, PartitionHandle, PartitionSpec, Shared, TopicAdmission};
 use crate::storage::{Catalog, CatalogRecord, ConfigInterner, GroupRecord, TopicRecord};
 
@@ -38,6 +40,8 @@ pub struct Directory {
     topics_bytes: usize,
     pub router: Router,
     pub policies: Policies,
+    /// Every snapshot shares it, as it does a [`TopicCell`].
+    pub registry: Arc<SharedRegistry>,
     pub tasks: Tasks,
     pub version: u64,
 }
@@ -51,6 +55,7 @@ pub struct TopicState {
     /// Their indexes in order of name, if there are many.
     by_name: Box<[u32]>,
     pub overridden: Option<Box<Overridden>>,
+    pub registry_check: Option<Box<RegistryCheck>>,
 }
 
 impl TopicCell {
@@ -73,6 +78,7 @@ impl Directory {
             topics_bytes: 0,
             router: catalog.router.clone(),
             policies: catalog.policies.clone(),
+            registry: Arc::new(SharedRegistry::new(catalog.registry.clone())),
             tasks: catalog.tasks.clone(),
             version: 0,
         }
@@ -145,7 +151,7 @@ impl Directory {
 
     /// What counts against the catalog's share of the memory budget.
     pub fn memory_bytes(&self) -> usize {
-        self.topics_bytes + self.router.memory_bytes()
+        self.topics_bytes + self.router.memory_bytes() + self.registry.load().memory_bytes()
     }
 
     pub fn topic_ids(&self) -> impl Iterator<Item = TopicId> {
@@ -168,9 +174,11 @@ impl Directory {
                     .chain(groups.into_iter().map(CatalogRecord::Group)),
             )
         });
+        let registry = Vec::from_iter(self.registry.load().records());
         topics
             .chain(self.router.records().map(CatalogRecord::Exchange))
             .chain(self.policies.records().map(CatalogRecord::Policy))
+            .chain(registry.into_iter().map(CatalogRecord::Registry))
             .chain(self.tasks.all().cloned().map(CatalogRecord::Task))
     }
 }
@@ -236,6 +244,7 @@ impl TopicState {
         let groups = groups.into_iter().map(with_handle).collect();
         record.schemas.compile();
         Self {
+            registry_check: RegistryCheck::of(&record, &directory.registry),
             record,
             handles,
             groups,

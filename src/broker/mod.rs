@@ -15,6 +15,8 @@ mod log;
 #[cfg(feature = "server")]
 mod positions;
 mod publish;
+#[cfg(all(feature = "schemas", feature = "server"))]
+pub(crate) mod registry;
 mod startup;
 #[cfg(feature = "server")]
 pub(crate) mod subscription;

@@ -8,6 +8,8 @@ pub mod fuzz;
 pub mod kafka;
 #[cfg(feature = "cluster")]
 pub mod peer;
+#[cfg(all(feature = "schemas", feature = "server"))]
+pub mod registry;
 #[cfg(feature = "internals")]
 pub mod routing;
 #[cfg(feature = "schemas")]

@@ -447,6 +447,16 @@ impl<'a> Packing<'a> {
         self.head().body().map(|_| self.body)
     }
 
+    #[cfg(feature = "engine")]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.head().key()
+    }
+
+    #[cfg(feature = "engine")]
+    pub fn has_body_ref(&self) -> bool {
+        self.head().flags() & BODY_REF != 0
+    }
+
     /// The same message, marked as fitting this version of its topic's schema.
     pub fn stamped(&self, version: u32) -> Self {
         let head = self.head();

@@ -5,25 +5,20 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::compiled::Compiled;
-use super::fault::{CheckResult, Finding, SchemaFault};
+use super::fault::{CheckResult, SchemaFault};
 use super::versions::Version;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::schema::Compatibility;
 
 #[derive(Clone, Copy)]
-enum Direction {
+pub enum Direction {
     Backward,
     Forward,
 }
 
 /// Checks that `new` is as compatible as it says with the `kept` versions, which come oldest first.
 pub fn check(topic: &str, new: &Version, kept: &[Arc<Version>]) -> Result<()> {
-    let directions = match new.source.schema.compatibility {
-        Compatibility::Backward => &[Direction::Backward][..],
-        Compatibility::Forward => &[Direction::Forward],
-        Compatibility::Full => &[Direction::Backward, Direction::Forward],
-        Compatibility::None => return Ok(()),
-    };
+    let directions = Direction::all_of(new.source.schema.compatibility);
     let Some(newest) = kept.last() else {
         return Ok(());
     };
@@ -62,14 +57,28 @@ pub fn check(topic: &str, new: &Version, kept: &[Arc<Version>]) -> Result<()> {
 }
 
 impl Direction {
-    fn compare(self, later: &Compiled, earlier: &Compiled) -> CheckResult {
-        match self {
-            Self::Backward => later.can_read(earlier),
-            Self::Forward => earlier.can_read(later),
+    pub fn all_of(compatibility: Compatibility) -> &'static [Self] {
+        match compatibility {
+            Compatibility::Backward => &[Self::Backward],
+            Compatibility::Forward => &[Self::Forward],
+            Compatibility::Full => &[Self::Backward, Self::Forward],
+            Compatibility::None => &[],
         }
     }
 
-    fn roles(self) -> &'static str {
+    pub fn reader_and_writer<T>(self, later: T, earlier: T) -> (T, T) {
+        match self {
+            Self::Backward => (later, earlier),
+            Self::Forward => (earlier, later),
+        }
+    }
+
+    fn compare(self, later: &Compiled, earlier: &Compiled) -> CheckResult {
+        let (reader, writer) = self.reader_and_writer(later, earlier);
+        reader.can_read(writer)
+    }
+
+    pub fn roles(self) -> &'static str {
         match self {
             Self::Backward => " (the reader is the new schema, and the writer the old one)",
             Self::Forward => " (the reader is the old schema, and the writer the new one)",
@@ -102,11 +111,7 @@ impl Refusal<'_> {
             earlier,
             newest,
         } = self;
-        let verdict = if fault.finding == Finding::Mismatch {
-            "is not"
-        } else {
-            "cannot be shown to be"
-        };
+        let verdict = fault.verdict_on_schema();
         let number = earlier.number();
         let deletion = match number == newest.number() {
             true => String::new(),

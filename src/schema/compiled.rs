@@ -33,12 +33,7 @@ impl Compiled {
             SchemaFormat::Avro => Avro::new(&files).map(Self::Avro),
             SchemaFormat::Protobuf => Protobuf::new(&files, message.as_deref()).map(Self::Protobuf),
         };
-        compiled.map_err(|fault| {
-            Error::new(
-                fault.kind(),
-                format!("the schema is not usable as {format}: {fault}"),
-            )
-        })
+        compiled.map_err(|fault| fault.unusable_as(*format))
     }
 
     /// An estimate, for a schema that was compiled from `text_bytes` of text.

@@ -1,8 +1,10 @@
 //! What a check found, and where.
 
 use std::fmt::{self, Display};
+use std::panic::{UnwindSafe, catch_unwind};
 
-use crate::model::error::ErrorKind;
+use crate::model::error::{Error, ErrorKind};
+use crate::model::schema::SchemaFormat;
 
 /// A name or a library's error can be as long as the body or the schema that it comes from.
 const MAX_SEGMENT_CHARS: usize = 80;
@@ -79,6 +81,28 @@ impl SchemaFault {
         }
     }
 
+    /// Goes between "the body" and a schema.
+    pub fn verdict_on_body(&self) -> &'static str {
+        match self.finding {
+            Finding::Mismatch => "does not fit",
+            Finding::Undecided | Finding::OverLimit => "cannot be checked against",
+        }
+    }
+
+    /// Goes between "the schema" and "compatible".
+    pub fn verdict_on_schema(&self) -> &'static str {
+        match self.finding {
+            Finding::Mismatch => "is not",
+            Finding::Undecided | Finding::OverLimit => "cannot be shown to be",
+        }
+    }
+
+    /// The error for a schema that this fault keeps from compiling.
+    pub fn unusable_as(self, format: SchemaFormat) -> Error {
+        let message = format!("the schema is not usable as {format}: {self}");
+        Error::new(self.kind(), message)
+    }
+
     pub fn kind(&self) -> ErrorKind {
         if self.finding == Finding::OverLimit {
             ErrorKind::TooLarge
@@ -98,6 +122,15 @@ impl Display for SchemaFault {
             path => write!(f, "at {}: {}", shortened(path, MAX_PATH_CHARS), self.reason),
         }
     }
+}
+
+/// A panic in a third-party parser must not stop the broker.
+pub fn contain_panic<T>(parse: impl FnOnce() -> Result<T, Error> + UnwindSafe) -> Result<T, Error> {
+    catch_unwind(parse).unwrap_or_else(|_| {
+        Err(Error::invalid(
+            "the schema is not usable: its parser gave up on it",
+        ))
+    })
 }
 
 fn shortened(text: impl Display, most_chars: usize) -> String {

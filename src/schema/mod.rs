@@ -24,6 +24,14 @@ pub mod gathering;
 mod json;
 #[cfg(feature = "schemas")]
 mod protobuf;
+#[cfg_attr(
+    not(all(feature = "schemas", feature = "server")),
+    allow(
+        dead_code,
+        reason = "such a build keeps the registry, and does not serve it"
+    )
+)]
+pub mod registry;
 #[cfg(all(test, feature = "schemas"))]
 mod tests;
 mod versions;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compatibility;
 use super::compiled::Compiled;
-use super::fault::{Finding, SchemaFault};
+use super::fault::{SchemaFault, contain_panic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::MAX_SCHEMA_VERSIONS;
 use crate::model::schema::{Schema, SchemaReference, SchemaVersion};
@@ -151,11 +151,7 @@ impl Schemas {
             .and_then(|body| compiled.check(body))
             .map(|()| number)
             .map_err(|fault| {
-                let verdict = if fault.finding == Finding::Mismatch {
-                    "does not fit"
-                } else {
-                    "cannot be checked against"
-                };
+                let verdict = fault.verdict_on_body();
                 Error::new(
                     fault.kind(),
                     format!("the body {verdict} schema version {number} of {topic:?}: {fault}"),
@@ -170,15 +166,8 @@ impl Version {
     }
 
     pub(super) fn compiled(&self) -> Result<&Compiled> {
-        // A panic in a third-party parser must not stop the broker.
-        let compile = || {
-            let schema = &self.source.schema;
-            std::panic::catch_unwind(|| Compiled::new(schema)).unwrap_or_else(|_| {
-                Err(Error::invalid(
-                    "the schema is not usable: its parser gave up on it",
-                ))
-            })
-        };
+        let schema = &self.source.schema;
+        let compile = || contain_panic(|| Compiled::new(schema));
         self.compiled
             .get_or_init(compile)
             .as_ref()

@@ -177,6 +177,13 @@ impl ServerBuilder {
             10,
             86_400_000,
         )?;
+        #[cfg(not(feature = "schemas"))]
+        if (listeners.iter()).any(|it| it.front_end() == FrontEnd::SchemaRegistry) {
+            return Err(Error::new(
+                crate::ErrorKind::Unsupported,
+                "this build of Tolva has no schema registry; build it with the Cargo feature \"schemas\"",
+            ));
+        }
         let Some(exposed) = listeners.iter().find(|listener| listener.is_exposed()) else {
             return Ok(());
         };

@@ -45,6 +45,8 @@ pub enum FrontEnd {
     Kafka,
     /// RabbitMQ's management HTTP API.
     RabbitMqApi,
+    /// The HTTP API of Confluent's Schema Registry. It needs the Cargo feature `schemas`.
+    SchemaRegistry,
 }
 
 impl FrontEnd {
@@ -71,7 +73,7 @@ impl FrontEnd {
                 ));
             }
             // These decide when they have read a request or a hello.
-            Self::Http | Self::Sqs | Self::RabbitMqApi | Self::Native => {}
+            Self::Http | Self::Sqs | Self::RabbitMqApi | Self::SchemaRegistry | Self::Native => {}
         }
         match self {
             Self::Http => Box::pin(http::serve(supervisor, stream, permit)),
@@ -80,6 +82,11 @@ impl FrontEnd {
             Self::Amqp => Box::pin(amqp::serve(supervisor, stream, permit)),
             Self::Kafka => Box::pin(kafka::serve(supervisor, stream, permit)),
             Self::RabbitMqApi => Box::pin(amqp::management::serve(supervisor, stream, permit)),
+            #[cfg(feature = "schemas")]
+            Self::SchemaRegistry => Box::pin(super::registry::serve(supervisor, stream, permit)),
+            // The builder refuses such a listener.
+            #[cfg(not(feature = "schemas"))]
+            Self::SchemaRegistry => Box::pin(async {}),
         }
     }
 
@@ -97,6 +104,8 @@ impl FrontEnd {
             (Self::Kafka, true) => "kafkas",
             (Self::RabbitMqApi, false) => "rabbitmq-api+http",
             (Self::RabbitMqApi, true) => "rabbitmq-api+https",
+            (Self::SchemaRegistry, false) => "schema-registry+http",
+            (Self::SchemaRegistry, true) => "schema-registry+https",
         }
     }
 }
@@ -111,6 +120,7 @@ impl FrontEnd {
             Self::Amqp => "amqp",
             Self::Kafka => "kafka",
             Self::RabbitMqApi => "rabbitmq-api",
+            Self::SchemaRegistry => "schema-registry",
         }
     }
 }
@@ -142,7 +152,9 @@ impl Protocol {
     /// to be charged by themselves.
     fn connection_bytes(&self) -> usize {
         let plain = match self.front_end {
-            FrontEnd::Http | FrontEnd::Sqs | FrontEnd::RabbitMqApi => 34 << 10,
+            FrontEnd::Http | FrontEnd::Sqs | FrontEnd::RabbitMqApi | FrontEnd::SchemaRegistry => {
+                34 << 10
+            }
             FrontEnd::Native | FrontEnd::Amqp | FrontEnd::Kafka => 16 << 10,
         };
         plain + self.tls.as_ref().map_or(0, |_| TLS_SESSION_BYTES)

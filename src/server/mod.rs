@@ -36,6 +36,8 @@ mod metrics;
 mod native;
 mod offload;
 mod output;
+#[cfg(feature = "schemas")]
+mod registry;
 mod routing;
 mod settlements;
 pub(crate) mod spelling;

@@ -25,6 +25,7 @@ use crate::model::policy::{Policies, PolicyRecord};
 use crate::model::task::{TaskRecord, Tasks};
 use crate::partition::GroupSpec;
 use crate::router::{ExchangeChange, ExchangeRecord, Router};
+use crate::schema::registry::{Registry, RegistryRecord};
 use crate::schema::{Schemas, Version};
 
 /// The file is rewritten once it is this many times its length at the last rewrite, and at least
@@ -64,6 +65,7 @@ pub enum CatalogRecord {
     },
     Exchange(ExchangeRecord),
     Policy(PolicyRecord),
+    Registry(RegistryRecord),
     /// Starts a task, or ends it.
     Task(Arc<TaskRecord>),
     /// Replaces the one before.
@@ -181,6 +183,7 @@ pub struct Catalog {
     pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
     pub router: Router,
     pub policies: Policies,
+    pub registry: Registry,
     pub tasks: Tasks,
     pub clock: ClockState,
     pub members: Members,
@@ -245,6 +248,7 @@ impl Catalog {
         topics
             .chain(self.router.records().map(CatalogRecord::Exchange))
             .chain(self.policies.records().map(CatalogRecord::Policy))
+            .chain(self.registry.records().map(CatalogRecord::Registry))
             .chain(self.tasks.all().cloned().map(CatalogRecord::Task))
             .chain([CatalogRecord::Clock(self.clock.clone())])
             .chain(self.applied.iter().flat_map(|applied| {
@@ -303,6 +307,7 @@ impl Catalog {
             }
             CatalogRecord::Exchange(record) => self.router.apply(record),
             CatalogRecord::Policy(record) => self.policies.apply(record),
+            CatalogRecord::Registry(record) => self.registry.apply(record),
             CatalogRecord::Task(record) => self.tasks.apply(record),
             CatalogRecord::Clock(clock) => self.clock = clock,
             CatalogRecord::Members(members) => self.members = members,
@@ -345,6 +350,7 @@ fn is_in_range(record: &CatalogRecord) -> bool {
             ..
         }) => binding.check().is_ok(),
         CatalogRecord::Clock(clock) => clock.latest().time.0 <= MAX_ID,
+        CatalogRecord::Registry(record) => record.is_in_range(),
         CatalogRecord::Task(task) => task.id < MAX_ID,
         CatalogRecord::Schema { .. } | CatalogRecord::DeleteSchema { .. } => true,
         CatalogRecord::DeleteTopic { .. }

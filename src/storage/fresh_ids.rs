@@ -60,12 +60,13 @@ impl FreshIds {
         }
     }
 
-    /// Makes new topics and groups use fresh ids, and new partitions of existing topics use fresh
-    /// offsets.
+    /// Makes new topics, groups and registered schemas use fresh ids, and new partitions of
+    /// existing topics use fresh offsets.
     pub fn apply_to(self, catalog: &mut Catalog) {
         let generation = &mut catalog.generation;
         generation.next_topic = TopicId(self.id_after(generation.next_topic.0));
         generation.next_group = GroupId(self.id_after(generation.next_group.0));
+        catalog.registry.skip_ids();
         for (topic, _) in catalog.topics.values_mut() {
             topic.first_offset_of_new_partitions =
                 topic.first_offset_of_new_partitions.max(self.offset().0);

@@ -31,6 +31,8 @@ mod metrics;
 mod operating;
 mod publishing;
 mod reconnecting;
+#[cfg(feature = "schemas")]
+mod registry;
 mod repair;
 mod rude_clients;
 #[cfg(feature = "schemas")]

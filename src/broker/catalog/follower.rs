@@ -23,6 +23,7 @@ pub async fn follow(installer: &mut Installer, catalog: &mut Catalog, records: &
             CatalogRecord::DeleteTopic { id } => remove(installer, &mut directory, catalog, *id),
             CatalogRecord::Exchange(_)
             | CatalogRecord::Policy(_)
+            | CatalogRecord::Registry(_)
             | CatalogRecord::Task(_)
             | CatalogRecord::Clock(_)
             | CatalogRecord::Members(_)
@@ -62,6 +63,7 @@ pub async fn follow_all(installer: &mut Installer, old: &Catalog, new: &Catalog)
 async fn publish(installer: &mut Installer, mut directory: Directory, catalog: &Catalog) {
     (installer.set_policies(&mut directory, catalog.policies.clone())).await;
     directory.router = catalog.router.clone();
+    directory.registry.store(catalog.registry.clone());
     directory.tasks = catalog.tasks.clone();
     installer.publish(directory);
 }

@@ -39,6 +39,8 @@ use crate::model::ids::{GroupId, TopicId};
 use crate::model::policy::PolicyRecord;
 use crate::model::rights::Right;
 use crate::model::task::TaskRecord;
+#[cfg(all(feature = "schemas", feature = "server"))]
+use crate::schema::registry::RegistryChange;
 use crate::shard::Shared;
 use crate::storage::Generation;
 
@@ -85,6 +87,8 @@ enum CatalogRequest {
     Exchange(ExchangeRequest),
     Policies(Vec<PolicyRecord>, flume::Sender<Result<()>>),
     Task(Box<TaskRecord>, flume::Sender<Result<Arc<TaskRecord>>>),
+    #[cfg(all(feature = "schemas", feature = "server"))]
+    Registry(RegistryChange, flume::Sender<Result<()>>),
     Pause(flume::Sender<Paused>),
 }
 
@@ -151,6 +155,13 @@ impl CatalogHandle {
     /// Makes all of the changes or none. The caller has checked the rights.
     pub async fn change_policies(&self, changes: Vec<PolicyRecord>) -> Result<()> {
         self.ask(|reply| CatalogRequest::Policies(changes, reply))
+            .await
+    }
+
+    /// The caller has checked the rights.
+    #[cfg(all(feature = "schemas", feature = "server"))]
+    pub async fn change_registry(&self, change: RegistryChange) -> Result<()> {
+        self.ask(|reply| CatalogRequest::Registry(change, reply))
             .await
     }
 

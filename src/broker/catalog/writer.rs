@@ -15,6 +15,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::policy::PolicyRecord;
 use crate::model::task::{MAX_RUNNING_TASKS, TaskRecord};
 use crate::router::ExchangeRecord;
+#[cfg(all(feature = "schemas", feature = "server"))]
+use crate::schema::registry::RegistryChange;
 use crate::shard::{PartitionHandle, Shard, Shared, disk_space, operation, yield_if_due};
 use crate::storage::{CatalogFile, CatalogRecord, FileName, Generation};
 
@@ -98,6 +100,10 @@ impl CatalogWriter {
                 reply.send(self.change_policies(changes).await?).ok();
             }
             CatalogRequest::Task(task, reply) => drop(reply.send(self.put_task(*task).await?)),
+            #[cfg(all(feature = "schemas", feature = "server"))]
+            CatalogRequest::Registry(change, reply) => {
+                reply.send(self.change_registry(change).await?).ok();
+            }
             first => self.change_batch(first, postponed).await?,
         }
         self.compact().await?;
@@ -150,6 +156,26 @@ impl CatalogWriter {
             join_all(handles.map(|it| it.call(operation::Barrier {}))).await;
         }
         Ok(Ok(()))
+    }
+
+    #[cfg(all(feature = "schemas", feature = "server"))]
+    async fn change_registry(&mut self, change: RegistryChange) -> Result<Result<()>> {
+        let directory = self.installer.catalog.snapshot().successor();
+        let current = directory.registry.load_full();
+        let planned = change.applied_to(&current).and_then(|next| {
+            let growth = next.memory_bytes().saturating_sub(current.memory_bytes());
+            let fits = (self.installer.memory).check(directory.memory_bytes(), growth);
+            fits.map(|()| next)
+        });
+        let next = match planned {
+            Ok(next) => next,
+            Err(error) => return Ok(Err(error)),
+        };
+        let records = Vec::from_iter(change.records.into_iter().map(CatalogRecord::Registry));
+        Ok(self.store(&records).await?.map(|()| {
+            directory.registry.store(next);
+            self.installer.publish(directory);
+        }))
     }
 
     async fn put_task(&mut self, mut task: TaskRecord) -> Result<Result<Arc<TaskRecord>>> {

@@ -3,5 +3,6 @@
 pub(super) mod admission;
 #[cfg(feature = "server")]
 pub(super) mod packed_batch;
+pub(super) mod registry_check;
 pub(super) mod route;
 pub(super) mod schemas;

@@ -42,12 +42,15 @@ impl TopicState {
 
     #[inline]
     pub fn has_schema(&self) -> bool {
-        !self.record.schemas.kept().is_empty()
+        !self.record.schemas.kept().is_empty() || self.registry_check.is_some()
     }
 
     #[inline]
     fn check_and_stamp<'a>(&self, packing: Packing<'a>, named: Option<u32>) -> Result<Packing<'a>> {
-        if !self.has_schema() && named.is_none() {
+        if let Some(check) = &self.registry_check {
+            check.run(&self.record, &packing)?;
+        }
+        if self.record.schemas.kept().is_empty() && named.is_none() {
             return Ok(packing);
         }
         self.record
@@ -140,8 +143,7 @@ blocking_forms!(Topic {
     delete_schemas = delete_schemas_async() -> Result<()>;
 });
 
-/// Compiles and compares on a thread of its own, since the caller's may be a shard, and one schema
-/// at a time.
+/// Compiles `schema`, and compares it with `schemas`.
 pub(in crate::broker) async fn successor(
     mut schemas: Schemas,
     topic: String,
@@ -154,11 +156,18 @@ pub(in crate::broker) async fn successor(
     {
         schemas.remove(skipped);
     }
+    on_schema_thread(move || schemas.successor(&topic, schema)).await?
+}
+
+/// Runs `work` on a thread of its own, since the caller's may be a shard, and one at a time.
+pub(in crate::broker) async fn on_schema_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().await;
     let (reply, answer) = flume::bounded(1);
     let work = move || {
-        reply.send(schemas.successor(&topic, schema)).ok();
+        reply.send(work()).ok();
         drop(turn);
     };
     let thread = std::thread::Builder::new()
@@ -171,9 +180,6 @@ pub(in crate::broker) async fn successor(
             format!("cannot start a thread for the schema: {error}"),
         )
     })?;
-    answer.recv_async().await.unwrap_or_else(|_| {
-        Err(Error::invalid(
-            "the schema could not be compared with the last",
-        ))
-    })
+    let outcome = answer.recv_async().await;
+    outcome.map_err(|_| Error::invalid("the schema could not be compared with the last"))
 }

@@ -24,6 +24,7 @@ const DEFAULT_NATIVE: &str = "127.0.0.1:7681";
 const DEFAULT_SQS: &str = "127.0.0.1:9324";
 const DEFAULT_AMQP: &str = "127.0.0.1:5672";
 const DEFAULT_RABBITMQ_API: &str = "127.0.0.1:15672";
+const DEFAULT_SCHEMA_REGISTRY: &str = "127.0.0.1:8081";
 const DEFAULT_KAFKA: &str = "127.0.0.1:9092";
 
 #[derive(clap::Args, Deserialize, Debug, Default, PartialEq)]
@@ -78,6 +79,11 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_KAFKA", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_KAFKA)]
     #[serde(deserialize_with = "as_typed")]
     kafka: Option<String>,
+
+    /// Serve the Schema Registry's HTTP API too [default address: 127.0.0.1:8081]
+    #[arg(long, env = "TOLVA_SCHEMA_REGISTRY", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_SCHEMA_REGISTRY)]
+    #[serde(deserialize_with = "as_typed")]
+    schema_registry: Option<String>,
 
     /// How much AMQP's delayed exchanges hold for one user [default: 1GiB]
     #[arg(long, env = "TOLVA_AMQP_DELAYED_SIZE", value_name = "SIZE")]
@@ -275,6 +281,7 @@ impl Settings {
             sqs: self.sqs.or(fallback.sqs),
             amqp: self.amqp.or(fallback.amqp),
             rabbitmq_api: self.rabbitmq_api.or(fallback.rabbitmq_api),
+            schema_registry: self.schema_registry.or(fallback.schema_registry),
             kafka: self.kafka.or(fallback.kafka),
             kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
             amqp_delayed_size: self.amqp_delayed_size.or(fallback.amqp_delayed_size),
@@ -334,6 +341,7 @@ impl Settings {
             (FrontEnd::Amqp, self.amqp.as_deref()),
             (FrontEnd::RabbitMqApi, self.rabbitmq_api.as_deref()),
             (FrontEnd::Kafka, self.kafka.as_deref()),
+            (FrontEnd::SchemaRegistry, self.schema_registry.as_deref()),
         ];
         let tcp = addresses
             .into_iter()

@@ -7,6 +7,8 @@
 mod datum;
 mod defaults;
 mod name;
+#[cfg(feature = "server")]
+pub mod normal;
 mod parse;
 mod resolution;
 
@@ -77,6 +79,15 @@ impl Avro {
     /// The full names of the types that `file` defines, the outermost first.
     pub fn defined_in(file: File<'_>) -> CheckResult<Vec<String>> {
         parse::Table::of(&[file]).map(|table| table.defined())
+    }
+
+    /// The full name of the type that a body holds, if that has one.
+    pub fn name(&self) -> Option<String> {
+        self.types[0].name.as_ref().map(Name::to_string)
+    }
+
+    pub fn is_bytes(&self) -> bool {
+        matches!(self.types[0].shape, Shape::Bytes)
     }
 
     pub fn check(&self, body: &[u8]) -> CheckResult {

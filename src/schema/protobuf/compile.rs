@@ -152,16 +152,22 @@ impl FileResolver for Resolver {
     }
 }
 
-fn parse(name: &str, file: &File<'_>, features: &mut Features) -> CheckResult<FileDescriptorProto> {
+/// A file with its options and with no type resolved, and whether it is in an edition.
+pub fn parse_as_written(name: &str, file: &File<'_>) -> CheckResult<(FileDescriptorProto, bool)> {
     // Only a line feed ends a comment for the parser.
     let text = file.text.replace("\r\n", "\n").replace('\r', "\n");
     let Rewritten { text, is_edition } =
         rewrite::for_parser(&text).map_err(|fault| fault.in_file(file.name))?;
     // Only the debug form has the file, the line and the column.
-    let mut parsed = protox::file::File::from_source(name, &text)
+    let parsed = protox::file::File::from_source(name, &text)
         .map_err(|error| SchemaFault::new(format_args!("{error:?}")))?
         .file_descriptor_proto()
         .clone();
+    Ok((parsed, is_edition))
+}
+
+fn parse(name: &str, file: &File<'_>, features: &mut Features) -> CheckResult<FileDescriptorProto> {
+    let (mut parsed, is_edition) = parse_as_written(name, file)?;
     check_scopes(&parsed.message_type, parsed.package().len())
         .and_then(|()| features.resolve(&mut parsed, is_edition))
         .map_err(|fault| fault.in_file(file.name))?;
@@ -228,6 +234,23 @@ fn trim_extensions(extensions: &mut Vec<FieldDescriptorProto>) {
     extensions.iter_mut().for_each(trim_field);
 }
 
+pub fn is_map_entry(message: &DescriptorProto) -> bool {
+    message.options.as_ref().is_some_and(|it| it.map_entry())
+}
+
+/// The Java serializers write a map as a list of messages that have `option map_entry = true`.
+fn note_explicit_map_entry(message: &mut DescriptorProto) {
+    let has_key_and_value = message.field.iter().map(|it| it.number()).eq([1, 2]);
+    if let Some(options) = message.options.as_mut().filter(|_| has_key_and_value)
+        && options.uninterpreted_option.iter().any(|option| {
+            option.identifier_value() == "true"
+                && matches!(&option.name[..], [it] if it.name_part == "map_entry")
+        })
+    {
+        options.map_entry = Some(true);
+    }
+}
+
 fn trim_types(messages: &mut [DescriptorProto], enums: &mut [EnumDescriptorProto]) {
     for it in enums {
         it.value.iter_mut().for_each(|value| value.options = None);
@@ -238,7 +261,10 @@ fn trim_types(messages: &mut [DescriptorProto], enums: &mut [EnumDescriptorProto
             });
         });
     }
+    // A registry's message indexes count only the messages that the text spells out.
+    messages.sort_by_key(is_map_entry);
     for it in messages {
+        note_explicit_map_entry(it);
         it.options
             .iter_mut()
             .for_each(|options| options.uninterpreted_option.clear());

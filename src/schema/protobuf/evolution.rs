@@ -7,14 +7,18 @@ use super::{Enum, Field, FieldType, Id, Message};
 use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
 use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(reader: &[Message], writer: &[Message]) -> CheckResult {
-    Evolution {
+/// Compares each pair of `roots`, which are a message of the reader and one of the writer.
+pub fn check(reader: &[Message], writer: &[Message], roots: &[(Id, Id)]) -> CheckResult {
+    let mut evolution = Evolution {
         reader,
         writer,
         budget: &StepBudget::new(),
         seen: HashSet::new(),
-    }
-    .message(0, 0)
+    };
+    roots.iter().try_for_each(|&(own, other)| {
+        let compared = evolution.message(own, other);
+        compared.map_err(|fault| reader[own].locate(fault, roots.len()))
+    })
 }
 
 struct Evolution<'a> {

@@ -4,18 +4,24 @@
 //! body. So the walk over a body is our own.
 
 mod compile;
+#[cfg(feature = "server")]
+pub mod descriptor;
 mod evolution;
 mod features;
 mod parse;
+#[cfg(feature = "server")]
+mod print;
 mod reuse;
 mod rewrite;
 mod tokens;
+mod whole_file;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+pub use self::whole_file::WholeFile;
 use super::fault::{CheckResult, SchemaFault};
 use super::file::{File, Missing};
 
@@ -103,7 +109,7 @@ impl Protobuf {
     }
 
     pub fn check(&self, body: &[u8]) -> CheckResult {
-        wire::check(&self.messages, body).map_err(|fault| match body {
+        wire::check(&self.messages, 0, body).map_err(|fault| match body {
             [b'{', ..] => {
                 fault.advise("send a message in Protobuf's binary encoding, and not JSON")
             }
@@ -112,7 +118,7 @@ impl Protobuf {
     }
 
     pub fn can_read(&self, writer: &Self) -> CheckResult {
-        evolution::check(&self.messages, &writer.messages)
+        evolution::check(&self.messages, &writer.messages, &[(0, 0)])
     }
 
     /// Checks that, as the successor of `newest`, this schema gives no new meaning to what
@@ -126,7 +132,8 @@ impl Protobuf {
             ));
             return Err(fault.advise("name the message that a body holds"));
         }
-        reuse::check(&self.messages, &earlier.messages, &newest.messages)
+        let roots = [(0, 0, Some(0))];
+        reuse::check(&self.messages, &earlier.messages, &newest.messages, &roots)
     }
 }
 
@@ -140,6 +147,14 @@ impl Message {
         self.fields
             .get(&number)
             .or_else(|| self.extensions.get(&number))
+    }
+
+    /// Puts its name in the path of a fault, if it is one of several roots.
+    fn locate(&self, fault: SchemaFault, root_count: usize) -> SchemaFault {
+        match root_count {
+            1 => fault,
+            _ => fault.at(&self.name),
+        }
     }
 
     /// What it costs to go through its members once.

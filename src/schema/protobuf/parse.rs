@@ -15,15 +15,9 @@ use crate::schema::file::File;
 
 pub fn schema(files: &[File<'_>], chosen: Option<&str>) -> CheckResult<Protobuf> {
     let (file, features) = Sources::of(files)?.link()?;
-    let mut table = Table {
-        features,
-        ..Table::default()
-    };
+    let mut table = Table::new(features);
     table.id_of(root(&file, chosen)?);
-    let mut messages = Vec::new();
-    while let Some(descriptor) = table.reached.get(messages.len()).cloned() {
-        messages.push(table.message(&descriptor));
-    }
+    let messages = table.into_messages();
     let candidates = file
         .messages()
         .filter(|_| chosen.is_none())
@@ -56,7 +50,7 @@ fn root(file: &FileDescriptor, chosen: Option<&str>) -> CheckResult<MessageDescr
 
 /// The types that can be reached from the root, each by its full name.
 #[derive(Default)]
-struct Table {
+pub struct Table {
     features: Features,
     reached: Vec<MessageDescriptor>,
     ids: HashMap<String, Id>,
@@ -64,7 +58,23 @@ struct Table {
 }
 
 impl Table {
-    fn id_of(&mut self, message: MessageDescriptor) -> Id {
+    pub fn new(features: Features) -> Self {
+        Self {
+            features,
+            ..Self::default()
+        }
+    }
+
+    /// The messages that have been given an id, and all that they lead to.
+    pub(super) fn into_messages(mut self) -> Vec<Message> {
+        let mut messages = Vec::new();
+        while let Some(descriptor) = self.reached.get(messages.len()).cloned() {
+            messages.push(self.message(&descriptor));
+        }
+        messages
+    }
+
+    pub fn id_of(&mut self, message: MessageDescriptor) -> Id {
         *self
             .ids
             .entry(message.full_name().to_owned())

@@ -10,15 +10,24 @@ use super::{Enum, Field, Id, Message};
 use crate::schema::budget::StepBudget;
 use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(new: &[Message], earlier: &[Message], newest: &[Message]) -> CheckResult {
-    Reuse {
+/// Each of `roots` is one message, as the three versions have it.
+pub fn check(
+    new: &[Message],
+    earlier: &[Message],
+    newest: &[Message],
+    roots: &[(Id, Id, Option<Id>)],
+) -> CheckResult {
+    let mut reuse = Reuse {
         new,
         earlier,
         newest,
         budget: &StepBudget::new(),
         seen: HashSet::new(),
-    }
-    .message(0, 0, Some(0))
+    };
+    roots.iter().try_for_each(|&(own, in_earlier, in_newest)| {
+        let compared = reuse.message(own, in_earlier, in_newest);
+        compared.map_err(|fault| new[own].locate(fault, roots.len()))
+    })
 }
 
 struct Reuse<'a> {

@@ -3,16 +3,16 @@
 use prost_reflect::prost::encoding::{WireType, decode_key, decode_varint};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Field, FieldType, Message};
+use super::{Field, FieldType, Id, Message};
 use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
 use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(messages: &[Message], mut body: &[u8]) -> CheckResult {
+pub fn check(messages: &[Message], root: Id, mut body: &[u8]) -> CheckResult {
     Wire {
         messages,
         budget: StepBudget::new(),
     }
-    .message(&messages[0], &mut body, None)
+    .message(&messages[root], &mut body, None)
 }
 
 struct Wire<'a> {

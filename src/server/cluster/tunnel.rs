@@ -37,6 +37,7 @@ codec_enum!(FrontEnd {
     4 => Amqp,
     5 => Kafka,
     6 => RabbitMqApi,
+    7 => SchemaRegistry,
 });
 
 fn has_users(context: &ShardContext) -> bool {

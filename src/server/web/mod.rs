@@ -4,6 +4,7 @@ mod body;
 mod connection;
 mod guard;
 mod read_buffer;
+mod uri;
 mod watchdog;
 
 use std::cell::Cell;
@@ -18,6 +19,7 @@ use hyper::Response;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+pub use uri::{Query, path_segments};
 
 use self::watchdog::Watchdog;
 #[cfg(feature = "cluster")]
@@ -43,7 +45,28 @@ pub struct Connection {
     forwarder: Forwarder,
 }
 
+/// Some clients send their credentials only after this challenge.
+pub fn challenge_if_unauthorized<B>(response: &mut Response<B>) {
+    if response.status() == hyper::StatusCode::UNAUTHORIZED {
+        let challenge = hyper::header::HeaderValue::from_static("Basic realm=\"Tolva\"");
+        (response.headers_mut()).insert(hyper::header::WWW_AUTHENTICATE, challenge);
+    }
+}
+
 impl Connection {
+    /// Admits a request, and returns a handle that is restricted to its user.
+    pub async fn log_in(&self, headers: &hyper::HeaderMap) -> crate::Result<crate::Broker> {
+        let supervisor = &self.supervisor;
+        let context = &supervisor.context;
+        self.permit.check()?;
+        check_origin(&context.connection_policy, headers)?;
+        let caller = identify(supervisor, headers).await?;
+        self.watchdog.note_caller(&caller);
+        let broker = caller.handle(&context.broker);
+        supervisor.activity.note_login(&broker);
+        Ok(broker)
+    }
+
     /// Has the primary answer `request`, unless this node is the primary or must refuse it.
     #[cfg(feature = "cluster")]
     pub async fn forward(

@@ -1,8 +1,9 @@
-"""Scenes played through AMQP, Kafka and SQS."""
+"""Scenes played through AMQP, Kafka, SQS and the schema registry."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from comparing import AT_LEAST
 from pika import BasicProperties
 from server import eventually
 
@@ -93,4 +94,36 @@ def sqs(stage):
     stage.probe("sqs", "ReceiveMessage", receive, expect={"Messages": [received]})
 
 
-FOREIGN_SCENES = [amqp_properties, amqp_deaths, kafka, kafka_backlog, sqs]
+def schema_registry(stage):
+    money, sales, removed = stage.name("money"), stage.name("sales-value"), stage.name("removed")
+
+    def ask(method, path, **fields):
+        reply = stage.fronts.ask("registry", method, path, fields)
+        assert not isinstance(reply, dict) or "error_code" not in reply, (path, reply)
+        return reply
+
+    # A descriptor of `message Money {}`.
+    ask("POST", f"subjects/{money}/versions", schemaType="PROTOBUF", schema="IgcKBU1vbmV5")
+    sale = {"schemaType": "PROTOBUF", "references": [{"name": "money.proto", "subject": money, "version": 1}]}
+    for fields in "", "optional Money total = 1;":
+        sale["schema"] = f'import "money.proto"; message Sale {{ {fields} }}'
+        schema_id = ask("POST", f"subjects/{sales}/versions", **sale)["id"]
+    ask("DELETE", f"subjects/{sales}/versions/1")
+    ask("PUT", f"config/{sales}", compatibility="FULL_TRANSITIVE", normalize=True)
+    ask("PUT", f"mode/{money}", mode="READONLY")
+    removed_id = ask("POST", f"subjects/{removed}/versions", schema=f'{{"type": "int", "doc": "{removed}"}}')["id"]
+    ask("DELETE", f"subjects/{removed}")
+    ask("DELETE", f"subjects/{removed}?permanent=true")
+
+    for path in f"schemas?deleted=true&subjectPrefix={stage.prefix}", f"config/{sales}", f"mode/{money}":
+        stage.ask_now_and_later("registry", "GET", path)
+    stage.probe("registry", "GET", f"schemas/ids/{removed_id}", expect={"error_code": 40403})
+    last_id = {"maxId": {AT_LEAST: removed_id}}
+    stage.probe("registry", "GET", f"schemas/ids/{schema_id}?fetchMaxId=true", expect=last_id)
+    as_text = {"schemaType": "PROTOBUF", "schema": "message Money {}"}
+    stage.probe("registry", "POST", f"subjects/{money}", as_text, expect={"version": 1})
+    topic = stage.make("topics", "sales", labels={"kafka:confluent.value.schema.validation": "true"})
+    topic.probe("messages", {"error": {"code": "invalid"}}, body="no header")
+
+
+FOREIGN_SCENES = [amqp_properties, amqp_deaths, kafka, kafka_backlog, sqs, schema_registry]

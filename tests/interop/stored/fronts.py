@@ -12,7 +12,7 @@ import pika
 from comparing import abridged
 from server import PATIENCE_SECS
 
-PROTOCOLS = "amqp", "kafka", "sqs"
+PROTOCOLS = "amqp", "kafka", "sqs", "schema-registry"
 
 UUID = re.compile(r"(\w{8})-(\w{4})-8(\w{3})-(\w{4})-(\w{12})")
 
@@ -48,6 +48,10 @@ class Fronts:
     def http(self, method, path, fields=None):
         body = json.dumps(fields).encode() if fields else None
         return fetch(Request(f"http://{self.addresses['http']}/v1/{path}", body, method=method))
+
+    def registry(self, method, path, fields=None):
+        body = json.dumps(fields).encode() if fields else None
+        return fetch(Request(f"http://{self.addresses['schema-registry']}/{path}", body, method=method))
 
     def sqs(self, action, fields):
         headers = {"Content-Type": "application/x-amz-json-1.0", "X-Amz-Target": f"AmazonSQS.{action}"}

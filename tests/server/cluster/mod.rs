@@ -4,6 +4,8 @@ mod failover;
 mod operations;
 mod recovery;
 mod refusals;
+#[cfg(feature = "schemas")]
+mod registry;
 mod standbys;
 mod stored;
 

@@ -8,9 +8,10 @@ use std::cmp::Ordering;
 use serde_json::{Value, json};
 
 use super::reply::{ApiError, ApiResult, Reply};
-use super::request::{ApiRequest, Query};
+use super::request::ApiRequest;
 use crate::model::regex::Regex;
 use crate::server::memory::{Charge, Pool};
+use crate::server::web::Query;
 use crate::shard::yield_if_due;
 
 const DEFAULT_PAGE_SIZE: usize = 100;

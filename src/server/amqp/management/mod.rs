@@ -25,13 +25,13 @@ use hyper::body::Incoming;
 
 pub use self::rates::Rates;
 use self::reply::{ApiError, ApiResult, Reply, Response};
-use self::request::{ApiRequest, Query};
+use self::request::ApiRequest;
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::runtime::net::Stream;
 use crate::server::connection_policy::ConnectionPermit;
 use crate::server::memory::Pool;
 use crate::server::supervisor::Supervisor;
-use crate::server::web::{self, Connection};
+use crate::server::web::{self, Connection, Query};
 
 /// What RabbitMQ calls a node. A cluster shows as one, since its primary has every queue.
 const NODE: &str = "tolva@primary";
@@ -60,13 +60,7 @@ async fn run(
     incoming: &mut Incoming,
 ) -> ApiResult<Reply> {
     let supervisor = &connection.supervisor;
-    let context = &supervisor.context;
-    connection.permit.check()?;
-    web::check_origin(&context.connection_policy, &head.headers)?;
-    let caller = web::identify(supervisor, &head.headers).await?;
-    connection.watchdog.note_caller(&caller);
-    let broker = caller.handle(&context.broker);
-    supervisor.activity.note_login(&broker);
+    let broker = connection.log_in(&head.headers).await?;
     let (body, _charge) =
         web::read_body(supervisor, incoming, Pool::Requests, MAX_BATCH_BYTES).await?;
     let request = ApiRequest {

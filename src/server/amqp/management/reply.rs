@@ -75,11 +75,7 @@ fn response(status: StatusCode, body: Bytes) -> Response {
             HeaderValue::from_static("application/json"),
         );
     }
-    // Some clients send their credentials only after this challenge.
-    if status == StatusCode::UNAUTHORIZED {
-        let challenge = HeaderValue::from_static("Basic realm=\"Tolva\"");
-        headers.insert(header::WWW_AUTHENTICATE, challenge);
-    }
+    crate::server::web::challenge_if_unauthorized(&mut response);
     response
 }
 

@@ -1,6 +1,5 @@
 //! A request that has been authenticated, as its handler sees it.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -11,6 +10,7 @@ use crate::broker::Broker;
 use crate::server::amqp::topology::VirtualHost;
 use crate::server::context::ShardContext;
 use crate::server::supervisor::Supervisor;
+use crate::server::web::Query;
 use crate::server::{admin, offload};
 
 pub struct ApiRequest<'a> {
@@ -19,30 +19,6 @@ pub struct ApiRequest<'a> {
     pub broker: Broker,
     pub query: Query,
     pub body: Bytes,
-}
-
-/// As in RabbitMQ, a parameter that a route has no use for is ignored.
-pub struct Query(BTreeMap<String, String>);
-
-impl Query {
-    pub fn parse(text: &str) -> Self {
-        Self(
-            form_urlencoded::parse(text.as_bytes())
-                .into_owned()
-                .collect(),
-        )
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0
-            .get(name)
-            .map(String::as_str)
-            .filter(|it| !it.is_empty())
-    }
-
-    pub fn is_set(&self, name: &str) -> bool {
-        self.get(name) == Some("true")
-    }
 }
 
 impl ApiRequest<'_> {

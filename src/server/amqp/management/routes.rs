@@ -1,7 +1,6 @@
 //! Finds the handler for a method and a path.
 
 use hyper::{Method, StatusCode};
-use percent_encoding::percent_decode_str;
 
 use super::bindings::Ends;
 use super::connections::View;
@@ -11,16 +10,8 @@ use super::{
     bindings, connections, definitions, exchanges, messages, overview, policies, queues, vhosts,
 };
 
-/// No route has more.
-const MAX_SEGMENTS: usize = 8;
-
 pub async fn dispatch(request: &ApiRequest<'_>, method: &Method, path: &str) -> ApiResult<Reply> {
-    let segments = path.trim_matches('/').splitn(MAX_SEGMENTS + 1, '/');
-    let decoded: Result<Vec<_>, _> = segments
-        .map(|it| percent_decode_str(it).decode_utf8())
-        .collect();
-    let decoded =
-        decoded.map_err(|_| ApiError::bad_request("the path is not percent-encoded UTF-8"))?;
+    let decoded = crate::server::web::path_segments(path)?;
     let segments = Vec::from_iter(decoded.iter().map(|it| &**it));
     let outcome = match (method.as_str(), &segments[..]) {
         (_, ["api", "users" | "permissions" | "topic-permissions", ..]) => {
