@@ -34,10 +34,11 @@ const TOPIC = [
       {
         name: 'retention',
         label: 'Retention',
-        choices: ['acked', 'limits'],
+        choices: ['acked', 'limits', 'compacted'],
         usual: 'acked',
-        hint: 'Choose limits for a stream.',
-        caution: 'Under acked, messages that every group has settled are removed.',
+        hint: 'Choose limits for a stream, or compacted to keep the latest of each key.',
+        caution:
+          'Under acked, messages that every group has settled are removed. Under compacted, a key’s older messages are.',
       },
       { name: 'dedupeWindowMs', label: 'Dedupe window', unit: SPAN, usual: '5m' },
       { name: 'tier', label: 'Tier', unit: NAME, usual: 'default', hint: 'A label for latency metrics.' },

@@ -120,7 +120,7 @@ const KIND = {
   title: 'Kind',
   cell: ({ path, retention }) => {
     if (path[0] === 'queues') return badge('Queue');
-    const [kind, colour] = retention === 'limits' ? ['Stream', 'violet'] : ['Topic', 'blue'];
+    const [kind, colour] = retention === 'acked' ? ['Topic', 'blue'] : ['Stream', 'violet'];
     return h('span', { class: 'badge', 'data-colour': colour }, kind);
   },
 };

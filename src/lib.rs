@@ -67,6 +67,8 @@ pub mod internals;
 #[cfg(feature = "engine")]
 mod partition;
 #[cfg(feature = "engine")]
+mod records;
+#[cfg(feature = "engine")]
 mod router;
 #[cfg(feature = "engine")]
 mod runtime;
@@ -94,7 +96,7 @@ mod worker;
 #[cfg(feature = "engine")]
 pub use broker::{
     Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Delivery, Group, Producer, Queue,
-    Topic, restore,
+    Topic, TransactionalProducer, restore,
 };
 #[cfg(feature = "engine")]
 pub use broker::{Exchange, RoutedConfirm};

@@ -7,6 +7,7 @@ mod admin;
 mod backlog;
 mod bad_clients;
 mod cluster;
+mod compaction;
 mod fairness;
 mod footprint;
 mod groups;
@@ -59,6 +60,7 @@ const SCENARIOS: &[Scenario] = &[
     ("http", web::http),
     ("sqs", web::sqs),
     ("kafka", kafka::kafka),
+    ("compaction", compaction::compaction),
     ("failover", cluster::failover),
     ("failover-many-queues", cluster::failover_with_many_queues),
     ("failover-backlog", cluster::failover_with_a_backlog),

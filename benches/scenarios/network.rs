@@ -40,7 +40,7 @@ pub struct Server {
     pub sqs: String,
     pub amqp: String,
     pub kafka: String,
-    _data: TempDir,
+    pub data: TempDir,
 }
 
 impl Server {
@@ -83,7 +83,7 @@ impl Server {
             sqs,
             amqp,
             kafka,
-            _data: data,
+            data,
         }
     }
 

@@ -51,9 +51,13 @@ functions! {
     queue_get_consumer: fn(Handle) -> Handle;
     consume_batch_queue: fn(Handle, c_int, *mut *mut Message, usize) -> isize;
     message_destroy: fn(*mut Message);
+    init_transactions: fn(Handle, c_int) -> Handle;
+    begin_transaction: fn(Handle) -> Handle;
+    commit_transaction: fn(Handle, c_int) -> Handle;
 }
 
 const ANY_PARTITION: i32 = -1;
+const NO_TIMEOUT: c_int = -1;
 const COPY: c_int = 2;
 const BATCH: usize = 1000;
 
@@ -118,12 +122,12 @@ impl Producer {
     }
 
     /// Returns false if the client's queue is full.
-    pub fn produce(&self, value: &[u8]) -> bool {
+    pub fn produce(&self, partition: i32, value: &[u8]) -> bool {
         // SAFETY: the value is copied before the call returns.
         unsafe {
             (C.produce)(
                 self.topic,
-                ANY_PARTITION,
+                partition,
                 COPY,
                 value.as_ptr(),
                 value.len(),
@@ -132,6 +136,20 @@ impl Producer {
                 null_mut(),
             ) == 0
         }
+    }
+
+    /// Commits the open transaction, unless this is the first, and begins the next.
+    pub fn next_transaction(&self, is_first: bool) {
+        let step = if is_first {
+            C.init_transactions
+        } else {
+            C.commit_transaction
+        };
+        // SAFETY: the client is a live one, with a transactional id.
+        let is_begun = unsafe {
+            step(self.client, NO_TIMEOUT).is_null() && (C.begin_transaction)(self.client).is_null()
+        };
+        assert!(is_begun, "a transaction has failed");
     }
 
     /// Takes in confirms.
@@ -156,7 +174,7 @@ impl Consumer {
         }
     }
 
-    pub fn consume(&self, timeout_ms: c_int, mut take: impl FnMut(&[u8])) {
+    pub fn consume(&self, timeout_ms: c_int, mut take: impl FnMut(i32, &[u8])) {
         let mut messages = [null_mut(); BATCH];
         // SAFETY: the first `count` are messages of ours, each of which is read and then destroyed
         // once.
@@ -168,10 +186,10 @@ impl Consumer {
                     "error {}",
                     (*message).error
                 );
-                take(std::slice::from_raw_parts(
-                    (*message).payload,
-                    (*message).length,
-                ));
+                take(
+                    (*message).partition,
+                    std::slice::from_raw_parts((*message).payload, (*message).length),
+                );
                 (C.message_destroy)(message);
             }
         }

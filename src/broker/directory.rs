@@ -36,6 +36,7 @@ pub struct TopicCell {
 #[derive(Clone)]
 pub struct Directory {
     topics: rpds::RedBlackTreeMapSync<Key, Arc<TopicCell>>,
+    names: rpds::RedBlackTreeMapSync<TopicId, Arc<str>>,
     /// The sum of their [`TopicState::memory_bytes`].
     topics_bytes: usize,
     pub router: Router,
@@ -75,6 +76,7 @@ impl Directory {
     pub fn new(catalog: &Catalog) -> Self {
         Self {
             topics: Default::default(),
+            names: Default::default(),
             topics_bytes: 0,
             router: catalog.router.clone(),
             policies: catalog.policies.clone(),
@@ -94,6 +96,10 @@ impl Directory {
 
     pub fn get(&self, namespace: &Arc<str>, name: &str) -> Option<&Arc<TopicCell>> {
         self.topics.get(&(namespace.clone(), name.into()))
+    }
+
+    pub fn name_of(&self, id: TopicId) -> Option<&Arc<str>> {
+        self.names.get(&id)
     }
 
     pub fn after(&self, namespace: &Arc<str>, name: &str) -> impl Iterator<Item = &Arc<TopicCell>> {
@@ -133,6 +139,7 @@ impl Directory {
             cell.state.store(Arc::new(state));
             return cell.clone();
         }
+        self.names.insert_mut(state.record.id, key.1.clone());
         let cell = Arc::new(TopicCell {
             name: key.1.clone(),
             state: ArcSwap::from_pointee(state),
@@ -144,6 +151,7 @@ impl Directory {
     pub fn remove(&mut self, key: &Key) {
         if let Some(cell) = self.topics.get(key) {
             self.topics_bytes -= cell.load().memory_bytes();
+            self.names.remove_mut(&cell.load().record.id);
         }
         self.topics.remove_mut(key);
         self.router.forget_topic(&key.0, &key.1);

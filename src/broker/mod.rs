@@ -51,10 +51,13 @@ pub use self::handles::group::Group;
 pub use self::handles::producer::Producer;
 pub use self::handles::queue::Queue;
 pub use self::handles::topic::Topic;
+pub use self::handles::transactional_producer::TransactionalProducer;
 #[cfg(feature = "server")]
 pub(crate) use self::publish::packed_batch::PackedBatch;
 pub(crate) use self::publish::route::Route;
 pub use self::publish::route::RoutedConfirm;
+#[cfg(any(feature = "server", test))]
+pub(crate) use self::publish::whole_batch::LogBatch;
 #[cfg(test)]
 pub use self::startup::boot::start;
 pub(crate) use self::startup::boot::start_detached;

@@ -7,43 +7,93 @@
 use super::catalog::Declaration;
 use super::{Group, Topic};
 use crate::model::error::Result;
+use crate::model::message::ProducerEpoch;
 use crate::model::rights::Right;
-use crate::partition::StoredPosition;
+use crate::partition::{FoundPosition, StoredPosition};
 use crate::shard::operation;
 
 impl Topic {
     /// It takes only the right to consume, and creates the group if need be. So the caller must
     /// give these groups names of a form that no other group has.
+    ///
+    /// With a `producer`, the position is stored only when that one's open transaction commits.
     pub(crate) async fn set_position(
         &self,
         name: &str,
         partition: u32,
-        offset: i64,
-        metadata: &str,
+        position: StoredPosition,
+        producer: Option<ProducerEpoch>,
     ) -> Result<()> {
         self.require(Right::Consume)?;
         let handle = self.handle(partition)?;
-        let mut group = match self.open_group(name) {
+        let mut found = match self.open_group(name) {
             Ok(group) if group.is_position() => group,
             _ => self.declare_position(name).await?,
         };
         loop {
-            let id = group.id();
-            let set = operation::SetPosition {
-                group: id,
-                offset,
-                metadata: metadata.to_owned(),
+            let group = found.id();
+            let position = position.clone();
+            let is_new = match producer {
+                None => {
+                    handle
+                        .call(operation::SetPosition { group, position })
+                        .await?
+                }
+                Some(producer) => {
+                    let position = Some(position);
+                    handle
+                        .call(operation::StagePosition {
+                            producer,
+                            group,
+                            position,
+                        })
+                        .await??
+                }
             };
-            if !handle.call(set).await? {
+            if !is_new {
                 return Ok(());
             }
             // A group with no position may have been deleted meanwhile. The catalog's writer knows
             // for sure.
-            group = self.declare_position(name).await?;
-            if group.id() == id {
+            found = self.declare_position(name).await?;
+            if found.id() == group {
                 return Ok(());
             }
         }
+    }
+
+    /// Takes back what [`Self::set_position`] has added to a transaction.
+    pub(crate) async fn unstage_position(
+        &self,
+        name: &str,
+        partition: u32,
+        producer: ProducerEpoch,
+    ) -> Result<()> {
+        self.require(Right::Consume)?;
+        let unstage = operation::StagePosition {
+            producer,
+            group: self.open_group(name)?.id(),
+            position: None,
+        };
+        self.handle(partition)?.call(unstage).await?.map(drop)
+    }
+
+    /// The group goes with the last of its positions.
+    pub(crate) async fn forget_position(&self, name: &str, partition: u32) -> Result<()> {
+        self.require(Right::Admin)?;
+        let Ok(group) = self.open_group(name).map(|group| group.id()) else {
+            return Ok(());
+        };
+        self.handle(partition)?
+            .call(operation::ForgetPosition { group })
+            .await?;
+        let broker = self.broker().unrestricted();
+        let deleting = broker.declare(
+            self.name(),
+            Some(self),
+            Declaration::NoUnusedPosition(group),
+        );
+        deleting.await.map(drop)
     }
 
     async fn declare_position(&self, name: &str) -> Result<Group> {
@@ -55,14 +105,13 @@ impl Topic {
             .open_group(name)
     }
 
-    pub(crate) async fn position(
-        &self,
-        name: &str,
-        partition: u32,
-    ) -> Result<Option<StoredPosition>> {
+    pub(crate) async fn position(&self, name: &str, partition: u32) -> Result<FoundPosition> {
         self.require(Right::Consume)?;
         let Ok(id) = self.open_group(name).map(|group| group.id()) else {
-            return Ok(None);
+            return Ok(FoundPosition {
+                stored: None,
+                is_staged: false,
+            });
         };
         self.handle(partition)?
             .call(operation::GetPosition { group: id })

@@ -41,6 +41,7 @@ impl Steps {
         let boot = Boot {
             epoch: Epoch(1),
             seed: 1,
+            is_restored: false,
         };
         let mut partition = Partition::new(id, config.clone(), boot);
         partition.configure(

@@ -191,6 +191,16 @@ impl Codec for u64 {
     }
 }
 
+impl Codec for u16 {
+    fn put(&self, out: &mut Vec<u8>) {
+        u64::from(*self).put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        Self::try_from(input.get::<u64>()?).map_err(|_| Malformed("a number is too large"))
+    }
+}
+
 impl Codec for u32 {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

@@ -51,7 +51,7 @@ impl HeaderValue {
         }
     }
 
-    #[cfg(feature = "server")]
+    #[cfg(feature = "engine")]
     pub(crate) fn text_or_bytes(bytes: &[u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| Bytes::copy_from_slice(bytes).into(), Into::into)
     }

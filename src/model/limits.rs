@@ -125,6 +125,9 @@ pub(crate) fn check_content(headers: &[u8], body_bytes: usize) -> Result<()> {
     Ok(())
 }
 
+/// The longest that a transactional producer's transaction may stay open.
+pub const MAX_TRANSACTION_TIMEOUT_MS: u64 = 15 * 60_000;
+
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     match name.len() {
         0 => Err(Error::invalid(format!("the {what} name is empty"))),

@@ -91,6 +91,15 @@ pub struct EpochSequence {
     pub producer: u64,
     pub epoch: u16,
     pub sequence: u32,
+    /// Whether the batch belongs to its producer's open transaction.
+    pub is_transactional: bool,
+}
+
+/// One run of a transactional producer. A later epoch fences off the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerEpoch {
+    pub id: u64,
+    pub epoch: u16,
 }
 
 /// How the messages of a batch are numbered.
@@ -103,6 +112,8 @@ pub enum Numbering {
     /// Consecutively, from this number.
     From(Sequence),
     EpochSequence(EpochSequence),
+    /// They belong to this producer's open transaction, and get its next numbers.
+    InTransaction(ProducerEpoch),
 }
 
 impl Sequence {

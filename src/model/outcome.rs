@@ -12,6 +12,8 @@ pub struct Appended {
     /// The batch's repeats by their place in it, each with the first message's offset if that is
     /// still known.
     pub repeats: Vec<(u32, Option<Offset>)>,
+    /// Where the partition starts. Only the outcome of a producer's batch in the broker has it.
+    pub log_start: Option<Offset>,
 }
 
 impl Appended {
@@ -21,6 +23,7 @@ impl Appended {
             partition,
             first,
             repeats: vec![(0, Some(first))],
+            log_start: None,
         }
     }
 

@@ -314,6 +314,11 @@ impl<'a> Packed<'a> {
         self.0[4]
     }
 
+    /// Whether it has a null body, which under compaction deletes its key.
+    pub fn is_tombstone(self) -> bool {
+        self.flags() & NULL_BODY != 0
+    }
+
     fn key_end(self) -> usize {
         FRAMING_BYTES + usize::from(u16::from_le_bytes([self.0[5], self.0[6]]))
     }
@@ -489,7 +494,7 @@ impl<'a> Packing<'a> {
 
 /// Packs a message straight into a batch, with no check, except for its body, which the caller adds
 /// next. Its key must be under 64 KiB.
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 #[inline]
 pub fn put_head(
     key: Option<&[u8]>,

@@ -52,6 +52,11 @@ impl Bucket {
         self.tokens as u64
     }
 
+    /// Takes tokens that it does not have yet, so that later takers wait for them.
+    pub fn overdraw(&mut self, tokens: usize) {
+        self.tokens -= tokens as f64;
+    }
+
     pub fn refund(&mut self, tokens: usize) {
         self.add(tokens as f64);
     }

@@ -24,7 +24,9 @@ impl Regex {
         let parts = 1 + text.matches("(?").count() - text.matches("(?:").count();
         let built = RegexBuilder::new(text)
             .bytes_mode(BytesMode::Ascii)
-            .delegate_size_limit(BASE_COMPILED_BYTES / parts + COMPILED_BYTES_PER_BYTE * text.len())
+            .delegate_size_limit(
+                (BASE_COMPILED_BYTES + COMPILED_BYTES_PER_BYTE * text.len()) / parts,
+            )
             .backtrack_limit(MAX_BACKTRACKING_STEPS)
             .build();
         built.map(Self).map_err(|error| invalid(text, &error))

@@ -7,10 +7,11 @@
 
 use std::rc::Rc;
 
-use super::Partition;
 use super::log::block::Block;
 use super::record::{MoveId, OffsetAndSize, Record};
 use super::transaction::prepared_writes::{Placement, PreparedWrite, TransactionAttemptId};
+use super::{Partition, StoredPosition};
+use crate::model::ids::GroupId;
 use crate::model::packed::HAS_ATTRIBUTES;
 use crate::model::time::{ClockReading, Time};
 
@@ -25,6 +26,7 @@ impl Partition {
                 self.apply_append(block, *moved);
                 if let Some(first) = *numbered {
                     self.extras.duplicates.remember_block(block, first, at);
+                    self.add_to_transaction(first.producer, block);
                 }
             }
             Record::Reserve { until } => self.log.reserve(*until),
@@ -57,9 +59,7 @@ impl Partition {
             }
 
             Record::SetPosition { group, position } => {
-                self.extras.positions.set(*group, position.clone());
-                self.groups
-                    .advance_backlog(*group, position.as_ref(), &mut self.log);
+                self.apply_position(*group, position.clone())
             }
             Record::Mark {
                 group,
@@ -84,7 +84,58 @@ impl Partition {
                 self.extras.transactions.insert(transaction.clone());
             }
             Record::DropTransaction { key } => self.extras.transactions.remove(key),
+
+            Record::BeginTransaction { producer } => self.extras.open_transactions.begin(*producer),
+            Record::StagePosition {
+                producer,
+                group,
+                position,
+            } => {
+                let open = &mut self.extras.open_transactions;
+                open.stage(*producer, *group, position.clone());
+            }
+            Record::EndTransaction { producer, commits } => self.apply_end(*producer, *commits),
+
+            Record::Compact { offsets, bytes } => {
+                // After a repair, a group may have lost the records that settled them.
+                let mut offsets = offsets.clone();
+                self.groups.keep_only_settled(&mut offsets);
+                self.log.discard(&offsets, *bytes);
+            }
+            Record::FinishCompaction { progress } => {
+                self.extras.compaction.set_progress(progress.clone());
+            }
         }
+    }
+
+    fn apply_position(&mut self, group: GroupId, position: Option<StoredPosition>) {
+        (self.groups).advance_backlog(group, position.as_ref(), &mut self.log);
+        self.extras.positions.set(group, position);
+    }
+
+    #[inline]
+    fn add_to_transaction(&mut self, producer: u64, block: &Block) {
+        let open = &mut self.extras.open_transactions;
+        if !open.is_empty() {
+            open.add(producer, block);
+            self.log.set_undecided_from(open.first_offset());
+        }
+    }
+
+    fn apply_end(&mut self, producer: u64, commits: bool) {
+        let Some(ended) = self.extras.open_transactions.end(producer) else {
+            return;
+        };
+        if commits {
+            for (group, position) in ended.positions {
+                self.apply_position(group, Some(position));
+            }
+        } else {
+            self.groups.withdraw(&ended.offsets);
+            self.log.discard(&ended.offsets, ended.bytes);
+        }
+        let first = self.extras.open_transactions.first_offset();
+        self.log.set_undecided_from(first);
     }
 
     pub(super) fn apply_append(&mut self, block: &Rc<Block>, moved: Option<MoveId>) {

@@ -18,6 +18,8 @@
 //! | [`MovedIndex`] | which messages came from other queues |
 //! | [`Positions`] | Kafka's committed offsets |
 //! | [`PreparedWrites`] | the transactions that it takes part in |
+//! | [`OpenTransactions`] | the same, for transactional producers |
+//! | [`Compaction`] | how far superseded messages have been removed |
 //! | [`TransactionRecords`] | the transactions that it coordinates |
 //!
 //! Invariant: durable state changes only when a [`Record`] is applied (see `apply`), and the same
@@ -32,6 +34,7 @@
 
 mod apply;
 mod collections;
+mod compaction;
 mod eviction;
 mod group;
 mod lane;
@@ -58,6 +61,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use self::collections::offset_set::OffsetSet;
+pub use self::compaction::{CompactionProgress, Round};
 pub use self::eviction::overflow::Excess;
 pub use self::group::lease::Offer;
 pub use self::group::moves::Move;
@@ -67,19 +71,22 @@ pub use self::group::status::FoundStatus;
 pub use self::log::block::Block;
 pub use self::log::dedupe::DedupeChunk;
 pub use self::log::moved::MovedOffsets;
-pub use self::log::positions::StoredPosition;
-pub use self::log::read::{FetchResult, PackedRange};
+pub use self::log::positions::{FoundPosition, StoredPosition};
+pub use self::log::read::{FetchOptions, FetchResult, Isolation, LogBounds, PackedRange};
 pub use self::log::time_index::{Search, TimeIndex};
 pub use self::move_sequence::MoveSequence;
 pub use self::record::{Entry, MoveCause, MoveId, MoveSource, Record};
 pub use self::recovery::{SavedPositions, Snapshot};
+pub use self::transaction::open::OpenTransactions;
 pub use self::transaction::prepared_writes::{PreparedWrite, TransactionAttemptId};
+pub use self::transaction::producer::{ProducerPhase, ProducerState};
 pub use self::transaction::records::{
     Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord,
 };
 pub use self::turn::{Room, Stall, Turn};
 
 use self::collections::lazy::{Blank, Lazy};
+use self::compaction::{Compaction, StepInput};
 use self::eviction::expiry::Expiry;
 use self::eviction::overflow;
 use self::group::context::GroupContext;
@@ -107,13 +114,14 @@ use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
 use crate::model::error::Result;
 use crate::model::ids::{ConnectionId, Epoch, GroupId, Offset, PartitionId};
-use crate::model::message::{EpochSequence, Numbering, Sequence};
+use crate::model::message::{EpochSequence, Numbering, ProducerEpoch, Sequence};
 use crate::model::outcome::Appended;
 use crate::model::packed::{KEYED, Packed};
 use crate::model::receipt::{LeaseOptions, Receipt, Token};
 use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{ClockReading, Time, WallTime};
+use crate::records::CompressedRecords;
 
 /// For keys that no user chooses: offsets, and hashes that are already seeded.
 type HashMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
@@ -129,6 +137,8 @@ pub struct Boot {
     pub epoch: Epoch,
     /// Seeds key hashes and jitter.
     pub seed: u64,
+    /// Whether the data may lack what was confirmed last, because it is a copy.
+    pub is_restored: bool,
 }
 
 /// A group as the catalog describes it to one partition.
@@ -162,7 +172,9 @@ struct Extras {
     hot_keys: HotKeys,
     positions: Positions,
     prepared_writes: PreparedWrites,
+    open_transactions: OpenTransactions,
     transactions: TransactionRecords,
+    compaction: Compaction,
 }
 
 impl Blank for Extras {
@@ -173,7 +185,9 @@ impl Blank for Extras {
         hot_keys: HotKeys::EMPTY,
         positions: Positions::EMPTY,
         prepared_writes: PreparedWrites::EMPTY,
+        open_transactions: OpenTransactions::EMPTY,
         transactions: TransactionRecords::EMPTY,
+        compaction: Compaction::EMPTY,
     };
 }
 
@@ -246,6 +260,9 @@ impl Partition {
             self.log.reset_delay_index(&self.settings);
         }
         self.expiry.restart_sweeps();
+        if let Some(extras) = self.extras.get_mut() {
+            extras.compaction.reconsider();
+        }
         self.forget_other_positions(groups, now);
         self.context().configure_groups(groups, now);
         if self.log.retention() != retention {
@@ -301,9 +318,21 @@ impl Partition {
     /// `numbered` is the first message's sequence number, if the producer numbered the whole batch.
     /// Then a resend is recognised with no work for each message.
     pub fn append(&mut self, packed: Bytes, numbered: Option<Sequence>, now: Time) -> Appended {
+        self.append_compressed(packed, None, numbered, now)
+    }
+
+    /// The same. If the messages came `compressed`, they are stored so.
+    pub fn append_compressed(
+        &mut self,
+        packed: Bytes,
+        compressed: Option<Arc<CompressedRecords>>,
+        numbered: Option<Sequence>,
+        now: Time,
+    ) -> Appended {
         let first = self.log.end();
         let batch = Block::new(first, self.settings.stamp(now), packed)
-            .expect("producers pack valid messages");
+            .expect("producers pack valid messages")
+            .with_compressed(compressed);
         let repeats = self.inspect_batch(&batch, numbered);
         if repeats.is_empty() {
             self.record(Record::publish(batch, numbered), now);
@@ -320,6 +349,7 @@ impl Partition {
             partition: self.id(),
             first,
             repeats,
+            log_start: Some(self.log.start()),
         }
     }
 
@@ -340,7 +370,7 @@ impl Partition {
     }
 
     pub fn has_uncommitted(&self) -> bool {
-        self.log.committed() < self.log.end()
+        self.log.durable() < self.log.end()
     }
 
     /// Whether any retained message has a delay, a priority or a tenant.
@@ -358,11 +388,21 @@ impl Partition {
                 let count = Packed::split(packed).count() as u64;
                 self.number_batch(sequence, count).map(Some)
             }
+            Numbering::InTransaction(producer) => {
+                self.extras.open_transactions.check(producer)?;
+                Ok(Some(self.extras.duplicates.sequences().next_of(producer)))
+            }
         }
     }
 
     /// Like [`Self::number_for`], for a Kafka batch of `count` records.
     pub fn number_batch(&self, sequence: EpochSequence, count: u64) -> Result<Sequence> {
+        if sequence.is_transactional {
+            self.extras.open_transactions.check(ProducerEpoch {
+                id: sequence.producer,
+                epoch: sequence.epoch,
+            })?;
+        }
         self.extras.duplicates.number_for(sequence, count)
     }
 
@@ -376,7 +416,10 @@ impl Partition {
     ) -> Option<Appended> {
         let duplicates = &self.extras.duplicates;
         let offset = duplicates.find(dedupe_key, sequences, &self.settings, now)?;
-        Some(Appended::repeat(self.id(), offset))
+        Some(Appended {
+            log_start: Some(self.log.start()),
+            ..Appended::repeat(self.id(), offset)
+        })
     }
 
     /// Keeps a reservation of offsets ahead of the end. If it makes a new one, it returns the
@@ -876,6 +919,107 @@ impl Partition {
         self.extras.prepared_writes.attempts()
     }
 
+    // A transactional producer's transaction. `transaction::open` explains it.
+
+    /// It does nothing if the transaction is open already.
+    pub fn begin_transaction(&mut self, producer: ProducerEpoch, now: Time) {
+        if self.extras.open_transactions.check(producer).is_err() {
+            self.record(Record::BeginTransaction { producer }, now);
+        }
+    }
+
+    /// Has a commit store `position`, or with `None` leave the group's position as it is. Returns
+    /// whether the group had no position here before.
+    pub fn stage_position(
+        &mut self,
+        producer: ProducerEpoch,
+        group: GroupId,
+        position: Option<StoredPosition>,
+        now: Time,
+    ) -> Result<bool> {
+        self.extras.open_transactions.check(producer)?;
+        let position = position.map(|it| StoredPosition {
+            stored_at: now,
+            ..it
+        });
+        let producer = producer.id;
+        self.record(
+            Record::StagePosition {
+                producer,
+                group,
+                position,
+            },
+            now,
+        );
+        Ok(self.position(group).is_none())
+    }
+
+    /// It does nothing if the producer has no transaction open.
+    pub fn end_transaction(&mut self, producer: u64, commits: bool, now: Time) {
+        if self.extras.open_transactions.contains(producer) {
+            self.record(Record::EndTransaction { producer, commits }, now);
+        }
+    }
+
+    pub fn open_producers(&self) -> impl Iterator<Item = u64> {
+        self.extras.open_transactions.producers()
+    }
+
+    /// The first message of any open transaction, or the largest offset.
+    pub fn undecided_from(&self) -> Offset {
+        self.log.undecided_from()
+    }
+
+    // Compaction.
+
+    /// See [`Compaction::schedule`].
+    #[inline]
+    pub fn schedule_compaction(&mut self, now: Time) -> Result<(), Time> {
+        if self.log.retention() != Retention::Compacted || self.log.end() == Offset::ZERO {
+            return Err(Time::NEVER);
+        }
+        (self.extras.compaction).schedule(&self.log, &self.groups, &self.settings, now)
+    }
+
+    pub fn begin_compaction(&self, now: Time) -> Round {
+        (self.extras.compaction).begin_round(&self.log, &self.settings, now)
+    }
+
+    /// Does one step of a round, whose keys may take `limit_bytes`. It reads from `loaded` what is
+    /// not in memory. Returns whether there is more to do.
+    pub fn compact(
+        &mut self,
+        round: &mut Round,
+        loaded: &[Block],
+        limit_bytes: usize,
+        now: Time,
+    ) -> Result<bool, Stall> {
+        if self.log.retention() != Retention::Compacted {
+            return Ok(false);
+        }
+        let record = round.step(&StepInput {
+            log: &self.log,
+            groups: &self.groups,
+            settings: &self.settings,
+            loaded,
+            limit_bytes,
+            now,
+        })?;
+        let has_more = matches!(record, Record::Compact { .. });
+        if !has_more {
+            self.extras.compaction.note_finished(round);
+        }
+        if !matches!(&record, Record::Compact { offsets, .. } if offsets.is_empty()) {
+            self.record(record, now);
+        }
+        Ok(has_more)
+    }
+
+    /// For a round that has finished, or has been given up.
+    pub fn end_compaction(&mut self, now: Time) {
+        self.extras.compaction.end_round(now);
+    }
+
     // Coordinating a transaction.
 
     /// Locks a transaction's key until [`Self::unlock_transaction`], and returns its record if it
@@ -931,13 +1075,19 @@ impl Partition {
         self.extras.positions.get(group)
     }
 
+    pub fn find_position(&self, group: GroupId) -> FoundPosition {
+        FoundPosition {
+            stored: self.position(group).cloned(),
+            is_staged: self.extras.open_transactions.is_staged(group),
+        }
+    }
+
     /// Returns whether the group had no position here before.
-    pub fn set_position(&mut self, group: GroupId, offset: i64, metadata: &str, now: Time) -> bool {
+    pub fn set_position(&mut self, group: GroupId, position: StoredPosition, now: Time) -> bool {
         let is_new = self.position(group).is_none();
         let position = Some(StoredPosition {
-            offset,
-            metadata: metadata.to_owned(),
             stored_at: now,
+            ..position
         });
         self.record(Record::SetPosition { group, position }, now);
         is_new
@@ -945,11 +1095,10 @@ impl Partition {
 
     /// Moves a position, and keeps its metadata.
     pub fn seek_position(&mut self, group: GroupId, to: Offset, now: Time) {
-        let metadata = self.position(group).map(|it| it.metadata.clone());
+        let metadata = self.position(group).map_or("", |it| &it.metadata);
         self.set_position(
             group,
-            to.0.cast_signed(),
-            &metadata.unwrap_or_default(),
+            StoredPosition::new(to.0.cast_signed(), metadata),
             now,
         );
     }
@@ -983,7 +1132,7 @@ impl Partition {
         }
     }
 
-    fn forget_position(&mut self, group: GroupId, now: Time) {
+    pub fn forget_position(&mut self, group: GroupId, now: Time) {
         let position = None;
         self.record(Record::SetPosition { group, position }, now);
     }
@@ -1025,8 +1174,12 @@ impl Partition {
     }
 
     /// See [`read::fetch`].
-    pub fn fetch(&mut self, from: Offset, max_bytes: Option<usize>) -> Result<FetchResult, Stall> {
-        read::fetch(&mut self.log, from, max_bytes)
+    pub fn fetch(&mut self, from: Offset, options: FetchOptions) -> Result<FetchResult, Stall> {
+        read::fetch(&mut self.log, from, options)
+    }
+
+    pub fn bounds(&self) -> LogBounds {
+        LogBounds::of(&self.log)
     }
 
     /// The offset of a position. If no message is at or after a time, that is the end.
@@ -1155,6 +1308,7 @@ impl Partition {
                 + extras.moved.memory_bytes()
                 + extras.positions.memory_bytes()
                 + extras.prepared_writes.usage().memory
+                + extras.open_transactions.memory_bytes()
                 + extras.transactions.memory_bytes()
         });
         self.log.memory_bytes() + self.groups.memory_bytes() + extras
@@ -1212,6 +1366,7 @@ impl Partition {
         self.groups.assert_invariants(&self.log);
         self.extras.positions.assert_invariants();
         self.extras.prepared_writes.assert_invariants();
+        self.extras.open_transactions.assert_invariants();
         self.extras.transactions.assert_invariants();
     }
 }

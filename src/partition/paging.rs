@@ -18,6 +18,8 @@ pub struct Paging {
     pub spare_ready: usize,
     /// A key is dense where this many of its messages wait within one page of a bitmap.
     pub dense_waiters: usize,
+    /// The most keys in one pass of compaction, if memory allows.
+    pub compaction_keys: usize,
 }
 
 impl Paging {
@@ -30,6 +32,7 @@ impl Paging {
         spare_due_times: 32 << 10,
         spare_ready: 2048,
         dense_waiters: 32,
+        compaction_keys: usize::MAX,
     };
 
     /// With these, a few dozen messages reach every limit.
@@ -43,5 +46,6 @@ impl Paging {
         spare_due_times: 2,
         spare_ready: 2,
         dense_waiters: 1,
+        compaction_keys: 3,
     };
 }

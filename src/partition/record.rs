@@ -6,6 +6,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::collections::offset_set::OffsetSet;
+use super::compaction::CompactionProgress;
 use super::group::schedule::SchedulePosition;
 use super::log::block::Block;
 use super::log::positions::{CommittedOffset, StoredPosition};
@@ -15,7 +17,7 @@ use super::transaction::records::{TransactionKeyRef, TransactionRecord};
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{ConnectionId, Epoch, GroupId, Offset, PartitionId};
-use crate::model::message::Sequence;
+use crate::model::message::{ProducerEpoch, Sequence};
 use crate::model::receipt::Token;
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallOffset};
@@ -154,6 +156,28 @@ pub enum Record {
     MakeDue {
         group: GroupId,
         message: OffsetAndSize,
+    },
+    /// From now on, this producer's batches belong to its transaction.
+    BeginTransaction {
+        producer: ProducerEpoch,
+    },
+    /// A position that is stored if the producer's transaction commits.
+    StagePosition {
+        producer: u64,
+        group: GroupId,
+        position: Option<StoredPosition>,
+    },
+    EndTransaction {
+        producer: u64,
+        commits: bool,
+    },
+    /// Superseded messages, which no group has open, leave the log.
+    Compact {
+        offsets: OffsetSet,
+        bytes: u64,
+    },
+    FinishCompaction {
+        progress: CompactionProgress,
     },
 }
 
@@ -300,8 +324,13 @@ codec_enum!(Record {
     24 => Resume,
     25 => NoteFailure { group, offset, reason },
     26 => MakeDue { group, message },
+    27 => BeginTransaction { producer },
+    28 => StagePosition { producer, group, position },
+    29 => EndTransaction { producer, commits },
+    30 => Compact { offsets, bytes },
+    31 => FinishCompaction { progress },
 });
-codec_enum!(Retention { 0 => Acked, 1 => Limits });
+codec_enum!(Retention { 0 => Acked, 1 => Limits, 2 => Compacted });
 codec_enum!(RequeueReason { 0 => Retry, 1 => Refund, 2 => Reschedule });
 codec_enum!(SettleOutcome {
     0 => Acked,

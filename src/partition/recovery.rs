@@ -19,7 +19,9 @@ use super::log::positions::{CommittedOffset, StoredPosition};
 use super::record::{Entry, OffsetAndSize, Record};
 use super::transaction::prepared_writes::PreparedWrite;
 use super::transaction::records::TransactionRecord;
-use super::{GroupSpec, MovedOffsets, Partition, Room, TimeIndex, Turn};
+use super::{
+    CompactionProgress, GroupSpec, MovedOffsets, OpenTransactions, Partition, Room, TimeIndex, Turn,
+};
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
@@ -48,6 +50,10 @@ pub struct Snapshot {
     pub positions: Option<SavedPositions>,
     /// `None` if no message has ever been moved here.
     pub moved: Option<MovedOffsets>,
+    /// `None` if there is none.
+    pub open_transactions: Option<OpenTransactions>,
+    /// `None` if it has never been compacted.
+    pub compaction: Option<CompactionProgress>,
     /// The retained messages that no segment holds yet.
     pub tail: Vec<Rc<Block>>,
     pub dedupe: Vec<DedupeChunk>,
@@ -101,6 +107,10 @@ impl Partition {
             removed_until: (end > Offset::ZERO).then(|| self.log.removed_until()),
             positions: self.save_positions(),
             moved: self.save_moved(),
+            open_transactions: Some(&self.extras.open_transactions)
+                .filter(|it| !it.is_empty())
+                .cloned(),
+            compaction: self.extras.compaction.save(),
             tail: self.log.blocks().unstored(retained),
             dedupe: self.extras.duplicates.key_chunks(),
             prepared_writes: self.extras.prepared_writes.all().cloned().collect(),
@@ -185,6 +195,15 @@ impl Partition {
 
     pub fn restore_moved(&mut self, saved: MovedOffsets) {
         self.extras.moved.restore(saved);
+    }
+
+    pub fn restore_open_transactions(&mut self, open: OpenTransactions) {
+        self.log.set_undecided_from(open.first_offset());
+        self.extras.open_transactions = open;
+    }
+
+    pub fn restore_compaction(&mut self, progress: CompactionProgress) {
+        self.extras.compaction.set_progress(progress);
     }
 
     pub fn restore_block(&mut self, block: Rc<Block>) -> Decoded<()> {

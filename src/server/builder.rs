@@ -143,6 +143,13 @@ impl ServerBuilder {
         self
     }
 
+    /// How many partitions a topic gets that a Kafka client makes with no count of its own. The
+    /// default is one.
+    pub fn kafka_partitions(mut self, count: u32) -> Self {
+        self.kafka.partitions = count;
+        self
+    }
+
     /// Applies these before any client is served. A cluster's node does so whenever it becomes the
     /// primary.
     pub(crate) fn definitions(mut self, definitions: Definitions) -> Self {

@@ -46,7 +46,7 @@ mod supervisor;
 #[cfg(all(test, feature = "cli", feature = "schemas"))]
 mod tests;
 mod tls;
-mod users;
+pub(crate) mod users;
 mod waiting;
 mod web;
 
@@ -63,7 +63,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 pub use tls::Tls;
 pub use users::Users;
 #[cfg(feature = "cli")]
-pub(crate) use users::{digest_of, hash_password};
+pub(crate) use users::{digest_of, hash_password, scram::StoredKeys};
 
 pub(crate) use self::admin::definitions::Definitions;
 #[cfg(feature = "cli")]

@@ -25,6 +25,7 @@ mod budget;
 mod clock;
 mod command;
 mod commit;
+mod compactor;
 mod configure;
 mod delivery;
 mod event_loop;
@@ -59,6 +60,7 @@ pub use self::budget::Budget;
 #[cfg(feature = "server")]
 pub use self::budget::CreditCounter;
 pub use self::command::Command;
+use self::compactor::Compactor;
 pub use self::delivery::{Claim, ConsumerGuard, GroupHandle, Leased, RequestWait, SyncTiming};
 use self::event_loop::EventLoop;
 pub use self::ingress::admission::{Refusal, TopicAdmission};
@@ -123,6 +125,7 @@ pub struct Shard {
     store: OnceCell<Store>,
     replication: OnceCell<Replication>,
     prober: Prober,
+    compactor: Compactor,
     mover: OnceCell<Mover>,
     /// How partitions measure ages.
     aging: RefCell<Aging>,
@@ -153,6 +156,7 @@ impl Shard {
             store: OnceCell::new(),
             replication: OnceCell::new(),
             prober: Prober::default(),
+            compactor: Compactor::default(),
             mover: OnceCell::new(),
             aging: RefCell::default(),
             has_sockets: Cell::new(false),
@@ -269,6 +273,16 @@ impl Shard {
             writes.extend(attempts.map(|attempt| (runtime.handle.clone(), attempt)));
         });
         writes
+    }
+
+    /// Every transactional producer that has a transaction open in one of this shard's partitions.
+    pub fn open_producers(&self) -> Vec<(Arc<PartitionHandle>, u64)> {
+        let mut open = Vec::new();
+        self.partitions.for_each(|runtime| {
+            let producers = runtime.partition.open_producers();
+            open.extend(producers.map(|producer| (runtime.handle.clone(), producer)));
+        });
+        open
     }
 
     pub fn stats(&self) -> ShardStats {

@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use super::compactor::Compactor;
 use super::ingress::batch::BATCH_MESSAGES;
 use super::ingress::capacity::Load;
 use super::ingress::early_confirm;
@@ -111,6 +112,7 @@ impl PartitionPoll<'_> {
         early_confirm::renew(self.shard, self.runtime);
         self.send_replies();
         self.start_disk_work(messages_before);
+        self.start_compaction_if_due();
         self.schedule_next_poll();
     }
 
@@ -176,7 +178,7 @@ impl PartitionPoll<'_> {
         let Some(taken) = self.runtime.take_batch(&mut self.scratch.batch) else {
             return;
         };
-        let batch = taken.batch;
+        let mut batch = taken.batch;
         self.shard.meter.replace_memory(0, batch.memory_bytes);
         if taken.has_more {
             self.shard.run_queue.schedule(self.runtime);
@@ -190,7 +192,9 @@ impl PartitionPoll<'_> {
             Err(error) => return batch.resolver.resolve(Err(error)),
         };
         let bytes = taken.messages.len();
-        let appended = partition.append(taken.messages, sequence, now);
+        let compressed = batch.compressed.take();
+        let appended = partition.append_compressed(taken.messages, compressed, sequence, now);
+        self.shard.compactor.note_publish();
         early_confirm::assert_offsets_were_kept(taken.confirmed_from, &appended);
         let messages = partition.end() - appended.first;
         if let Some(log) = log {
@@ -438,6 +442,17 @@ impl PartitionPoll<'_> {
         }
         if !runtime.segments.is_empty() && runtime.partition.retained().len() < messages_before {
             store.checkpointer.note_shrunk(runtime.partition.id());
+        }
+    }
+
+    /// A fence that lifts brings a poll.
+    fn start_compaction_if_due(&mut self) {
+        if self.runtime.fence.is_raised() || self.shard.shared.is_stopping() {
+            return;
+        }
+        match self.runtime.partition.schedule_compaction(self.turn.now) {
+            Ok(()) => Compactor::request(self.shard, self.runtime.partition.id()),
+            Err(due) => self.wake_at = self.wake_at.min(due),
         }
     }
 

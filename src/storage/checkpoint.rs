@@ -20,8 +20,8 @@ use crate::model::gather::Gather;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::time::ClockReading;
 use crate::partition::{
-    Block, DedupeChunk, MovedOffsets, PreparedWrite, SavedPositions, Snapshot, TimeIndex,
-    TransactionRecord,
+    Block, CompactionProgress, DedupeChunk, MovedOffsets, OpenTransactions, PreparedWrite,
+    SavedPositions, Snapshot, TimeIndex, TransactionRecord,
 };
 
 const PARTITION: u8 = 1;
@@ -36,6 +36,8 @@ const POSITIONS: u8 = 9;
 const EXTENTS: u8 = 10;
 const RAFT_GROUP: u8 = 11;
 const MOVED: u8 = 12;
+const OPEN_TRANSACTIONS: u8 = 13;
+const COMPACTION: u8 = 14;
 
 /// All that a checkpoint keeps of one partition.
 pub struct Image {
@@ -63,6 +65,8 @@ pub enum Part<'a> {
     RemovedUntil(Offset),
     Positions(SavedPositions),
     Moved(MovedOffsets),
+    OpenTransactions(OpenTransactions),
+    Compaction(CompactionProgress),
     Extents(&'a [u8]),
     /// In a cluster: the state of one Raft group. It belongs to no partition.
     RaftGroup(&'a [u8]),
@@ -97,6 +101,11 @@ impl Image {
             .chain(tagged(REMOVED_UNTIL, snapshot.removed_until.as_slice()))
             .chain(tagged(POSITIONS, snapshot.positions.as_slice()))
             .chain(tagged(MOVED, snapshot.moved.as_slice()))
+            .chain(tagged(
+                OPEN_TRANSACTIONS,
+                snapshot.open_transactions.as_slice(),
+            ))
+            .chain(tagged(COMPACTION, snapshot.compaction.as_slice()))
             .chain(tagged(EXTENTS, snapshot.extents.as_slice()))
             .chain(tagged(BLOCK, &snapshot.tail))
             .chain(tagged(DEDUPE, &snapshot.dedupe))
@@ -208,6 +217,8 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
             TIME_INDEX => Part::TimeIndex(input.get()?),
             REMOVED_UNTIL => Part::RemovedUntil(input.get()?),
             MOVED => Part::Moved(input.get()?),
+            OPEN_TRANSACTIONS => Part::OpenTransactions(input.get()?),
+            COMPACTION => Part::Compaction(input.get()?),
             POSITIONS => Part::Positions(input.get()?),
             EXTENTS => Part::Extents(input.bytes()?),
             RAFT_GROUP => Part::RaftGroup(input.bytes()?),

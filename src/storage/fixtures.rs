@@ -165,6 +165,8 @@ impl RecordKinds {
             Part::Extents(_) => 10,
             Part::RaftGroup(_) => 11,
             Part::Moved(_) => 12,
+            Part::OpenTransactions(_) => 13,
+            Part::Compaction(_) => 14,
         };
         self.note_tag("checkpoint part", tag, |tag| {
             knows_tag(read_parts(&[tag], |_| Ok(())))

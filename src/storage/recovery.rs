@@ -57,6 +57,8 @@ impl Recovered<'_> {
             Part::Clock(clock) => self.partition.restore_clock(clock),
             Part::TimeIndex(index) => self.partition.restore_time_index(index),
             Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),
+            Part::OpenTransactions(open) => self.partition.restore_open_transactions(open),
+            Part::Compaction(progress) => self.partition.restore_compaction(progress),
             Part::Moved(moved) => self.partition.restore_moved(moved),
             Part::Positions(positions) => self.partition.restore_positions(positions),
             Part::Extents(saved) => self.partition.restore_extents(saved)?,

@@ -15,6 +15,7 @@ use super::index::SegmentIndex;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
+use crate::model::config::Retention;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::gather::LARGE_BYTES;
 use crate::model::ids::{Epoch, Offset, PartitionId};
@@ -27,6 +28,10 @@ const MAX_FRAME_BYTES: u64 = 256 << 10;
 const CACHED_INDEXES: usize = 256;
 /// A segment is compacted once no more than one in this many of its messages is retained.
 const SPARSE_RATIO: u64 = 8;
+/// The same under `Retention::Compacted`, where the rest of a segment may stay for ever.
+const COMPACTED_SPARSE_RATIO: u64 = 4;
+/// Compressed messages in one frame expand to no more than about this many times a frame's size.
+const MAX_EXPANSION: u64 = 4;
 /// This many adjacent small segments are merged.
 const MERGE_THRESHOLD: usize = 4;
 
@@ -237,12 +242,15 @@ impl Segments {
             .map(|block| block.first)
         {
             frame.clear();
+            let mut expanded_bytes = 0;
             // A large block has a frame to itself, so that a load need not copy it out.
             while (frame.payload_bytes() as u64) < self.frame_bytes()
+                && expanded_bytes < MAX_EXPANSION * self.frame_bytes()
                 && let Some((block, rest)) = blocks.split_first()
                 && (frame.payload_bytes() == 0 || block.size() < LARGE_BYTES as u64)
             {
                 *blocks = rest;
+                expanded_bytes += block.size();
                 block.gather(frame.gather());
                 segment.range.end = block.range().end;
                 segment.messages += block.len();
@@ -353,6 +361,9 @@ impl Segments {
         while reader.position() < end {
             if !has_offset(&blocks) {
                 blocks.clear();
+            } else if blocks.iter().map(Block::size).sum::<u64>() > 2 * bytes {
+                // They were compressed.
+                break;
             } else if end == span.end {
                 end = end.min(reader.position() + bytes);
             }
@@ -375,7 +386,12 @@ impl Segments {
         &self,
         segments: &[Segment],
         retained: &OffsetSet,
+        retention: Retention,
     ) -> Option<Range<usize>> {
+        let sparse_ratio = match retention {
+            Retention::Compacted => COMPACTED_SPARSE_RATIO,
+            _ => SPARSE_RATIO,
+        };
         let small_bytes = self.full_bytes / MIN_FRAMES;
         let mut start = 0;
         let mut kept_bytes = 0;
@@ -383,7 +399,7 @@ impl Segments {
         for (at, segment) in segments.iter().enumerate() {
             let kept = retained.count_in(segment.range.clone());
             let is_small = segment.length <= small_bytes;
-            let is_sparse = !is_small && kept * SPARSE_RATIO <= segment.messages;
+            let is_sparse = !is_small && kept * sparse_ratio <= segment.messages;
             kept_bytes += segment.length * kept / segment.messages.max(1);
             if (is_small || is_sparse) && kept_bytes <= self.full_bytes / 4 {
                 reclaims |= is_sparse;
@@ -420,12 +436,19 @@ impl Segments {
                 let blocks = self.read(partition, segment, offset, self.frame_bytes());
                 let unreadable = |it| CompactionError::Read(SegmentFault::at(segment, offset, it));
                 for block in blocks.await.map_err(unreadable)? {
-                    for part in retained.runs_in(block.first.max(from)..block.range().end) {
-                        let part = block.copy_range(part);
+                    let unread = block.first.max(from)..block.range().end;
+                    from = from.max(block.range().end);
+                    let parts = if unread == block.range()
+                        && block.is_smaller_than_part(retained.count_in(unread.clone()))
+                    {
+                        vec![block]
+                    } else {
+                        Vec::from_iter(retained.runs_in(unread).map(|it| block.copy_range(it)))
+                    };
+                    for part in parts {
                         kept_bytes += part.memory_bytes() as u64;
                         kept.push(Rc::new(part));
                     }
-                    from = from.max(block.range().end);
                 }
                 if kept_bytes >= self.frame_bytes() * 8 {
                     append(std::mem::take(&mut kept)).await?;
@@ -433,7 +456,12 @@ impl Segments {
                 }
             }
         }
-        append(kept).await
+        append(kept).await?;
+        // What a compressed block has kept of removed messages must not make it look sparse again.
+        for segment in compacted {
+            segment.messages = retained.count_in(segment.range.clone());
+        }
+        Ok(())
     }
 
     /// For a segment whose last append is to be written over, or whose file has been replaced.

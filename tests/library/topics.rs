@@ -13,6 +13,7 @@ fn a_new_queue_has_the_documented_settings() {
         "partitions": 1, "durability": "memory", "retention": "acked", "maxAgeMs": null, "maxMessages": null,
         "maxBytes": null, "overflow": "block", "tier": "default", "dedupeWindowMs": 300_000, "publishRatePerSec": null,
         "labels": {}, "countsLeased": true,
+        "compactionLagMs": 60_000, "maxCompactionLagMs": null, "minDirtyRatio": 0.5, "tombstoneAgeMs": 86_400_000,
         "leaseMs": 30_000, "maxAttempts": 5, "maxRetryAgeMs": null,
         "backoff": {"initialMs": 1000, "factor": 2.0, "maxMs": 600_000, "jitter": 0.2},
         "deadLetter": "jobs.dlq", "deadLetterExpired": false, "delivery": "atLeastOnce", "order": "key",

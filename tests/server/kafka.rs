@@ -64,17 +64,18 @@ fn bad_batch_gets_its_error_and_stores_nothing() {
         ("a false length", changed(8, 0x7f), 2),
         ("a bad checksum", changed(67, b'w'), 2),
         ("an old format", changed(16, 1), 43),
-        ("a false count", batch(0, NO_PRODUCER, i32::MAX, RECORD), 2),
+        ("a false count", batch(0, NO_PRODUCER, i32::MAX, RECORD), 87),
         (
             "a record too many",
             batch(0, NO_PRODUCER, 1, &RECORD.repeat(2)),
-            2,
+            87,
         ),
-        ("too many records", plain(NO_PRODUCER, 120_001), 10),
+        ("too many records", plain(NO_PRODUCER, 120_001), 18),
         ("no records", plain(NO_PRODUCER, 0), 87),
-        ("a transaction", batch(0x10, NO_PRODUCER, 1, RECORD), 53),
+        ("no transaction", batch(0x10, (7, 0, 0), 1, RECORD), 47),
+        ("a control batch", batch(0x20, NO_PRODUCER, 1, RECORD), 87),
         ("an unknown codec", batch(7, NO_PRODUCER, 1, RECORD), 76),
-        ("what is not lz4", batch(3, NO_PRODUCER, 1, RECORD), 2),
+        ("what is not lz4", batch(3, NO_PRODUCER, 1, RECORD), 87),
         (
             "a GiB of gzip",
             batch(1, NO_PRODUCER, 1, &member.finish().unwrap().repeat(1024)),
@@ -88,7 +89,7 @@ fn bad_batch_gets_its_error_and_stores_nothing() {
         (
             "a zstd window of a GiB",
             batch(4, NO_PRODUCER, 1, b"\x28\xb5\x2f\xfd\0\xa0\x01\0\0"),
-            2,
+            87,
         ),
         (
             "a GiB of zstd",
@@ -179,8 +180,23 @@ fn batch_is_admitted_whole_or_not_at_all() {
     let (_server, mut client) = start(json!({"maxMessages": 4, "overflow": "reject"}));
     assert_eq!(
         [5, 3, 2, 1].map(|count| client.produce(&plain(NO_PRODUCER, count))),
-        [Err(10), Ok(0), Err(7), Ok(3)]
+        [Err(18), Ok(0), Err(7), Ok(3)]
     );
+}
+
+#[test]
+fn batch_over_a_streams_capacity_or_over_its_rate_is_stored() {
+    let by_capacity = json!({"retention": "limits", "maxMessages": 100});
+    let (_server, mut client) = start(by_capacity);
+    assert_eq!(
+        [400, 1].map(|count| client.produce(&plain(NO_PRODUCER, count))),
+        [Ok(0), Ok(400)]
+    );
+
+    // The first takes ten seconds' worth at once, and the second waits for the rest.
+    let (_server, mut client) = start(json!({"publishRatePerSec": 0.1}));
+    let outcomes = [61, 60, 1].map(|count| client.produce(&plain(NO_PRODUCER, count)));
+    assert_eq!(outcomes, [Err(18), Ok(0), Err(7)]);
 }
 
 #[test]

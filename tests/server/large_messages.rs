@@ -4,7 +4,6 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use base64::prelude::*;
-use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::json;
 use tolva::Message;
 
@@ -36,7 +35,7 @@ fn each_way_in_stores_the_same_bytes_in_the_journal_and_in_segments() {
     let jobs = server.queue(json!({}));
     let record = kafka::record(&body);
     let snappy = snap::raw::Encoder::new().compress_vec(&record).unwrap();
-    let zstd = compress_to_vec(&record[..], CompressionLevel::Uncompressed);
+    let zstd = zstd::bulk::compress(&record, 1).unwrap();
     for (codec, record) in [(0, record), (2, snappy), (4, zstd)] {
         let request = kafka::produce_compressed("jobs", codec, &record);
         kafka::next_response(&mut connect(&mut server, "kafka", &request)).unwrap();

@@ -123,7 +123,8 @@ impl ChangePlanner<'_> {
                 let handles = current.iter().flat_map(|state| state.handles.iter());
                 let positions =
                     handles.map(|handle| handle.call(operation::GetPosition { group: id }));
-                if try_join_all(positions).await?.iter().all(Option::is_none) {
+                let found = try_join_all(positions).await?;
+                if found.iter().all(|it| it.stored.is_none() && !it.is_staged) {
                     let deleted = groups.extract_if(.., |group| group.id == id);
                     records.extend(deleted.map(|group| CatalogRecord::DeleteGroup {
                         topic: group.topic,

@@ -21,6 +21,7 @@ use crate::model::limits;
 use crate::model::rights::Rights;
 use crate::model::stats::BrokerStats;
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus};
+use crate::partition::Boot;
 use crate::shard::{ShardRef, Shared};
 use crate::shard::{run_at_once, yield_if_due};
 
@@ -39,7 +40,7 @@ pub struct Broker {
 struct Components {
     shared: Arc<Shared>,
     /// A standby has none.
-    epoch: OnceLock<Epoch>,
+    boot: OnceLock<Boot>,
     catalog: Arc<CatalogHandle>,
     transactions: TransactionRegistry,
     running_tasks: RunningTasks,
@@ -223,7 +224,7 @@ impl Broker {
         let components = Components {
             transactions: TransactionRegistry::new(shared.shard_count()),
             shared,
-            epoch: OnceLock::new(),
+            boot: OnceLock::new(),
             running_tasks: RunningTasks::default(),
             catalog,
         };
@@ -313,11 +314,22 @@ impl Broker {
 
     /// Numbers the starts of the broker, or a cluster's primaries.
     pub(crate) fn epoch(&self) -> Epoch {
-        *self.components.epoch.get().expect("it serves")
+        self.boot().epoch
     }
 
-    pub(in crate::broker) fn set_epoch(&self, epoch: Epoch) {
-        self.components.epoch.set(epoch).expect("it is set once");
+    pub(in crate::broker) fn boot(&self) -> Boot {
+        *self.components.boot.get().expect("it serves")
+    }
+
+    pub(in crate::broker) fn set_boot(&self, boot: Boot) {
+        self.components.boot.set(boot).expect("it is set once");
+    }
+
+    /// `None` if no topic that the caller may see has this id.
+    #[cfg(feature = "server")]
+    pub(crate) fn topic_by_id(&self, id: crate::model::ids::TopicId) -> Option<Topic> {
+        let name = self.catalog().snapshot().name_of(id)?.clone();
+        self.open_topic(&name).ok().filter(|it| it.id() == id)
     }
 
     /// Changes whenever a topic, an exchange or a binding does.

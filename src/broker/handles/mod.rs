@@ -9,3 +9,4 @@ pub(super) mod group;
 pub(super) mod producer;
 pub(super) mod queue;
 pub(super) mod topic;
+pub(super) mod transactional_producer;

@@ -110,10 +110,12 @@ pub fn check_capacity(
     packed_bytes: usize,
 ) -> Result<()> {
     match config.max_bytes {
-        Some(most) if size_of_packed(packed_bytes) > most => Err(too_large(
-            packed_bytes,
-            format!("and {:?} holds at most {most} (maxBytes)", admission.name),
-        )),
+        Some(most) if size_of_packed(packed_bytes) > most && !config.keeps_oversized() => {
+            Err(too_large(
+                packed_bytes,
+                format!("and {:?} holds at most {most} (maxBytes)", admission.name),
+            ))
+        }
         _ => Ok(()),
     }
 }

@@ -6,3 +6,4 @@ pub(super) mod packed_batch;
 pub(super) mod registry_check;
 pub(super) mod route;
 pub(super) mod schemas;
+pub mod whole_batch;

@@ -126,6 +126,7 @@ pub(super) async fn recover(shard: &Shard, seed: u64, detach: Option<Detach>) ->
     let boot = Boot {
         epoch: catalog.generation.epoch,
         seed: seed.rotate_left(32) ^ old.salt,
+        is_restored: fresh_ids.is_some(),
     };
 
     let mut directory = Directory::new(&catalog);
@@ -173,7 +174,7 @@ pub(super) async fn serve(
     state: WriterState,
 ) -> Result<()> {
     let shared = shard.shared();
-    broker.set_epoch(installer.boot.epoch);
+    broker.set_boot(installer.boot);
     let serve = |index| {
         let broker = broker.clone();
         shared.run(index, move |shard| async move {

@@ -1,6 +1,7 @@
 //! Asks about prepared transactions that get no decision in time.
 //!
-//! The question is the transaction's status, published to the queue that its caller named.
+//! The question is the transaction's status, published to the queue that its caller named. The same
+//! timer ends the transactions of producers that have timed out.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use event_listener::Event;
 use futures_util::future::{join_all, select};
 
 use super::coordinator::{self, Coordinator};
+use super::producers;
 use super::status::status_of;
 use crate::broker::Broker;
 use crate::model::config::{DeadLetterTarget, QueueConfig};
@@ -93,7 +95,11 @@ fn queue_config() -> QueueConfig {
 /// Returns when to look again.
 async fn send_due(broker: &Broker, now: Time) -> Result<Time> {
     let mut next = Time::NEVER;
-    for handle in coordinator::partitions(broker) {
+    let of_producers = coordinator::partitions_of(broker, producers::TOPIC);
+    for handle in coordinator::partitions(broker)
+        .into_iter()
+        .chain(of_producers)
+    {
         let limit = CHECKS_AT_ONCE;
         let checks = handle.call(operation::ListChecks { limit }).await?;
         // If any is due, there may be more behind it.
@@ -112,7 +118,7 @@ async fn send_due(broker: &Broker, now: Time) -> Result<Time> {
 async fn send(coordinator: Coordinator, known: Option<Arc<TransactionRecord>>) -> Result<()> {
     let Some(record) = known else { return Ok(()) };
     let Stage::Prepared { queue, .. } = record.stage.clone() else {
-        return Ok(());
+        return producers::act_when_due(coordinator, Some(record)).await;
     };
     let broker = coordinator.broker();
     let check_at = match publish_question(broker, &queue, &record).await {

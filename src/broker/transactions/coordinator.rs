@@ -6,13 +6,15 @@
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
+use siphasher::sip::SipHasher13;
 
 use super::ownership::{self, Scope};
 use super::prepare;
-use crate::broker::Broker;
+use crate::broker::{Broker, Topic};
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::MessageId;
+use crate::model::message::ProducerEpoch;
 use crate::model::outcome::Appended;
 use crate::model::rights::Right;
 use crate::model::transaction::Transaction;
@@ -22,8 +24,8 @@ use crate::partition::{
 use crate::shard::operation::{self, LockOutcome};
 use crate::shard::{PartitionHandle, ShardRef};
 
-const TOPIC: &str = "transactions";
-const PARTITIONS: u32 = 8;
+pub const TOPIC: &str = "transactions";
+pub const PARTITIONS: u32 = 8;
 /// Starts the made-up id of a transaction that has none. No client's id has a control character.
 const NO_ID: char = '\0';
 
@@ -40,7 +42,16 @@ pub struct Coordinator {
 
 /// Every coordinating partition. There is none before the first transaction.
 pub fn partitions(broker: &Broker) -> Vec<ShardRef<PartitionHandle>> {
-    let Ok(topic) = broker.internal().open_topic(TOPIC) else {
+    partitions_of(broker, TOPIC)
+}
+
+/// The partition that stores a record. The hash is part of the format on disk.
+pub fn partition_of(topic: &Topic, key: &TransactionKey) -> Result<ShardRef<PartitionHandle>> {
+    topic.handle(crc_fast::crc32_iscsi(key.id.as_bytes()) % PARTITIONS)
+}
+
+pub fn partitions_of(broker: &Broker, topic: &str) -> Vec<ShardRef<PartitionHandle>> {
+    let Ok(topic) = broker.internal().open_topic(topic) else {
         return Vec::new();
     };
     topic.state().handles.iter().map(ShardRef::new).collect()
@@ -71,8 +82,7 @@ impl Coordinator {
             },
             owner: id.map(|_| ownership::owner_name(broker).to_owned()),
         };
-        // The hash is part of the format on disk.
-        let partition = topic.handle(crc_fast::crc32_iscsi(key.id.as_bytes()) % PARTITIONS)?;
+        let partition = partition_of(&topic, &key)?;
         Ok(Self {
             broker: broker.for_shard_tasks(),
             key: Arc::new(key),
@@ -192,12 +202,41 @@ impl Coordinator {
 
     /// A record with no participants. It fails if there is no memory to remember one more id.
     pub fn empty_record(&self) -> Result<TransactionRecord> {
-        if id_in(&self.key).is_some() && !self.partition.admission().has_memory_for(0) {
-            let advice = "there is no memory to remember another transaction's id; try again \
-                          shortly, or raise the budget";
-            return Err(Error::new(ErrorKind::Full, advice));
+        if id_in(&self.key).is_some() {
+            self.check_memory_for_id()?;
         }
-        Ok(TransactionRecord {
+        Ok(self.blank_record())
+    }
+
+    pub fn check_memory_for_id(&self) -> Result<()> {
+        if self.partition.admission().has_memory_for(0) {
+            return Ok(());
+        }
+        let advice = "there is no memory to remember another transaction's id; try again shortly, \
+                      or raise the budget";
+        Err(Error::new(ErrorKind::Full, advice))
+    }
+
+    /// A producer id that no other has. It is hard to guess, since a batch names only that.
+    pub fn new_producer(&self) -> ProducerEpoch {
+        let secret = self.broker.boot().seed;
+        let TransactionAttemptId { epoch, serial } = self.attempt;
+        let hasher = SipHasher13::new_with_keys(secret, epoch.0.into());
+        ProducerEpoch {
+            id: hasher.hash(&serial.to_le_bytes()) >> 1,
+            epoch: 0,
+        }
+    }
+
+    pub async fn drop_record(&self) -> Result<()> {
+        let key = self.key.clone();
+        self.partition
+            .call(operation::DropTransaction { key })
+            .await
+    }
+
+    pub fn blank_record(&self) -> TransactionRecord {
+        TransactionRecord {
             key: self.key.clone(),
             attempt: self.attempt,
             participants: Vec::new(),
@@ -206,7 +245,7 @@ impl Coordinator {
             stage: Stage::Decided { commits: false },
             since: Default::default(),
             decided_by: None,
-        })
+        }
     }
 
     pub async fn store_unsynced(&self, record: TransactionRecord) -> Result<()> {
@@ -217,7 +256,7 @@ impl Coordinator {
         self.partition.call(store).await
     }
 
-    fn store_synced(
+    pub fn store_synced(
         &self,
         record: Arc<TransactionRecord>,
     ) -> impl Future<Output = Result<()>> + use<> {
@@ -285,7 +324,7 @@ impl Coordinator {
     }
 
     /// `None` if its topic has been deleted.
-    fn find(&self, participant: &Participant) -> Option<ShardRef<PartitionHandle>> {
+    pub fn find(&self, participant: &Participant) -> Option<ShardRef<PartitionHandle>> {
         let broker = self.broker.unrestricted();
         let topic = broker.open_topic(&participant.topic).ok()?;
         let handle = topic.handle(participant.partition.index).ok()?;

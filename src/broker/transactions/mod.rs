@@ -18,12 +18,15 @@
 //! A caller can also stop after step 1, and decide later. The record then says that the transaction
 //! is prepared, and a [`check_back`] asks about it if no decision comes. It outlasts a crash, and
 //! its leases stay pinned.
+//!
+//! [`producers`] has the transactions that last over many calls, on the same records, locks and timer.
 
 mod check_back;
 mod coordinator;
 mod listing;
 mod ownership;
 mod prepare;
+pub mod producers;
 mod recovery;
 mod status;
 

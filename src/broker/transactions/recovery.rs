@@ -1,13 +1,14 @@
 //! Finishes, at a start, the transactions that a crash interrupted.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, join, join_all, select};
 
 use super::coordinator::{self, Coordinator};
-use super::{check_back, prepare};
+use super::{check_back, prepare, producers};
 use crate::broker::Broker;
 use crate::model::error::Result;
 use crate::partition::{Stage, TransactionKeyRef};
@@ -45,9 +46,12 @@ pub async fn recover(broker: &Broker, host: &Rc<dyn Host>) -> Result<()> {
         let dropping = writes.iter();
         join_all(dropping.map(|(handle, attempt)| prepare::drop_write(handle, *attempt))).await;
     }
-    match select(join_all(finishing), host.sleep(FINISH_TIMEOUT)).await {
-        Either::Left((outcomes, _)) => {
-            for error in outcomes.into_iter().filter_map(Result::err) {
+    let resuming = producers::recover(broker).await?;
+    let all = join(join_all(finishing), join_all(resuming));
+    match select(pin!(all), host.sleep(FINISH_TIMEOUT)).await {
+        Either::Left(((finished, resumed), _)) => {
+            let outcomes = finished.into_iter().map(|it| it.map(drop)).chain(resumed);
+            for error in outcomes.filter_map(Result::err) {
                 tracing::warn!(%error, "a decided transaction is not applied; the next start tries again");
             }
         }

@@ -20,6 +20,7 @@ pub fn state_after(commits: bool) -> TransactionState {
 pub fn status_of(record: &TransactionRecord) -> TransactionStatus {
     let (state, results) = match &record.stage {
         Stage::Prepared { .. } => (TransactionState::Prepared, &[][..]),
+        Stage::Producer { .. } => unreachable!("producers are stored in a topic of their own"),
         Stage::Decided { commits } => (state_after(*commits), &[][..]),
         Stage::Closed { commits, results } => (state_after(*commits), &results[..]),
     };

@@ -32,8 +32,9 @@ flags!(TopicFlags, "Storage" {
     partitions = "partitions", "N", count;
     /// What a confirm waits for
     durability = "durability", "LEVEL", one_of(["fsync", "write", "memory"]);
-    /// Keep a message until every group has acked it, or by age and size alone, as a stream does
-    retention = "retention", "RULE", one_of(["acked", "limits"]);
+    /// Keep a message until every group has acked it, or by age and size alone, as a stream does; compacted
+    /// also keeps only the latest message of each key
+    retention = "retention", "RULE", one_of(["acked", "limits", "compacted"]);
     /// Drop messages that have been due for this long, such as 7d; or none
     max_age = "maxAgeMs", "DURATION", or_none(ms);
     /// The capacity in messages, such as 100k; or none
@@ -46,6 +47,14 @@ flags!(TopicFlags, "Storage" {
     overflow = "overflow", "POLICY", one_of(["block", "reject", "dropOldest"]);
     /// How long a dedupe key is remembered
     dedupe_window = "dedupeWindowMs", "DURATION", ms;
+    /// How old a message must be before compaction removes it
+    compaction_lag = "compactionLagMs", "DURATION", ms;
+    /// The share of new messages at which compaction starts, from 0 to 1
+    min_dirty_ratio = "minDirtyRatio", "RATIO", |text: &str| text.trim().parse::<f64>().map(Value::from);
+    /// How long a smaller share waits for compaction; or none
+    max_compaction_lag = "maxCompactionLagMs", "DURATION", or_none(ms);
+    /// How long compaction keeps a message with a null body
+    tombstone_age = "tombstoneAgeMs", "DURATION", ms;
     /// Publishes a second, across all producers; or none
     publish_rate = "publishRatePerSec", "RATE", or_none(rate);
     /// A label that groups latency metrics

@@ -100,6 +100,10 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_KAFKA_AUTO_CREATE", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
     kafka_auto_create: Option<bool>,
 
+    /// The partitions of a topic that a Kafka client makes with no count of its own [default: 1]
+    #[arg(long, env = "TOLVA_KAFKA_PARTITIONS", value_name = "N")]
+    kafka_partitions: Option<u32>,
+
     /// A Unix socket to speak the native protocol on as well
     #[arg(long, env = "TOLVA_UNIX", value_name = "PATH")]
     unix: Option<PathBuf>,
@@ -286,6 +290,7 @@ impl Settings {
             kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
             amqp_delayed_size: self.amqp_delayed_size.or(fallback.amqp_delayed_size),
             kafka_auto_create: self.kafka_auto_create.or(fallback.kafka_auto_create),
+            kafka_partitions: self.kafka_partitions.or(fallback.kafka_partitions),
             unix: self.unix.or(fallback.unix),
             #[cfg(feature = "cluster")]
             peer: self.peer.or(fallback.peer),
@@ -423,6 +428,10 @@ impl Settings {
             .kafka_auto_create
             .into_iter()
             .fold(builder, ServerBuilder::kafka_auto_create);
+        builder = self
+            .kafka_partitions
+            .into_iter()
+            .fold(builder, ServerBuilder::kafka_partitions);
         if let Some(Size(bytes)) = self.amqp_delayed_size {
             builder = builder.amqp_delayed_bytes(bytes);
         }

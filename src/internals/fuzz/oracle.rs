@@ -50,6 +50,7 @@ async fn serve(dir: &Dir) -> Result<u64> {
     let boot = Boot {
         epoch: generation.epoch,
         seed: 1,
+        is_restored: false,
     };
     let mut partitions = Vec::new();
     for (topic, _) in topics.values() {

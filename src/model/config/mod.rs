@@ -77,6 +77,10 @@ setters!(TopicConfig in topic {
     tier(tier: impl Into<String>) => tier = tier.into();
     dedupe_window(window: Duration) => dedupe_window_ms = to_ms(window);
     publish_rate_per_sec(rate: impl Into<Option<f64>>) => publish_rate_per_sec = rate.into();
+    compaction_lag(lag: Duration) => compaction_lag_ms = to_ms(lag);
+    min_dirty_ratio(ratio: f64) => min_dirty_ratio = ratio;
+    max_compaction_lag(lag: impl Into<Option<Duration>>) => max_compaction_lag_ms = lag.into().map(to_ms);
+    tombstone_age(age: Duration) => tombstone_age_ms = to_ms(age);
 });
 
 setters!(GroupConfig in group {

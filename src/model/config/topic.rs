@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_PARTITIONS};
 
 /// When a publish is confirmed, and so what it survives.
@@ -32,6 +32,8 @@ pub enum Retention {
     Acked,
     /// By age and size alone, so that it can be read again.
     Limits,
+    /// As `limits`, and an older message is also removed once a later one has the same ordering key.
+    Compacted,
 }
 
 /// What a publish to a full topic does.
@@ -88,6 +90,16 @@ pub struct TopicConfig {
     /// The most messages accepted in a second, from all producers.
     #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
     pub publish_rate_per_sec: Option<f64>,
+    /// Under retention `compacted`, no message is removed for its key until it is this old.
+    pub compaction_lag_ms: u64,
+    /// Compaction starts once this share of a partition's messages is new to it, from 0 to 1.
+    #[cfg_attr(feature = "server", schemars(range(min = 0, max = 1)))]
+    pub min_dirty_ratio: f64,
+    /// It starts with a smaller share too, once that has waited this long.
+    pub max_compaction_lag_ms: Option<u64>,
+    /// How long a message with a null body stays after compaction has removed the older ones with
+    /// its key.
+    pub tombstone_age_ms: u64,
     /// Notes that are kept with the topic, and that the engine does not act on. SQS has them as
     /// tags.
     pub labels: BTreeMap<String, String>,
@@ -107,6 +119,10 @@ impl Default for TopicConfig {
             tier: "default".to_owned(),
             dedupe_window_ms: 5 * 60_000,
             publish_rate_per_sec: None,
+            compaction_lag_ms: 60_000,
+            min_dirty_ratio: 0.5,
+            max_compaction_lag_ms: None,
+            tombstone_age_ms: 24 * 3_600_000,
             labels: BTreeMap::new(),
         }
     }
@@ -122,6 +138,31 @@ impl TopicConfig {
             overflow: Overflow::DropOldest,
             ..Self::default()
         }
+    }
+
+    /// The defaults of a stream that keeps the latest message of each ordering key for ever.
+    pub fn compacted() -> Self {
+        Self {
+            retention: Retention::Compacted,
+            max_age_ms: None,
+            ..Self::stream()
+        }
+    }
+
+    /// The defaults of a new topic with this retention.
+    #[cfg(feature = "server")]
+    pub(crate) fn with_defaults_of(retention: Retention) -> Self {
+        match retention {
+            Retention::Acked => Self::default(),
+            Retention::Limits => Self::stream(),
+            Retention::Compacted => Self::compacted(),
+        }
+    }
+
+    /// Whether it takes a message that is larger than `max_bytes`, and keeps that until the next.
+    #[cfg(feature = "engine")]
+    pub(crate) fn keeps_oversized(&self) -> bool {
+        self.retention != Retention::Acked && self.overflow == Overflow::DropOldest
     }
 
     pub(crate) fn is_durable(&self) -> bool {
@@ -152,6 +193,12 @@ impl TopicConfig {
         self.check_empty_capacity()?;
         for (name, limit) in [("maxAgeMs", self.max_age_ms), ("maxBytes", self.max_bytes)] {
             limits::check_range(name, limit.unwrap_or(1), 1, u64::MAX)?;
+        }
+        if !(0.0..=1.0).contains(&self.min_dirty_ratio) {
+            let ratio = self.min_dirty_ratio;
+            return Err(Error::invalid(format!(
+                "minDirtyRatio is {ratio}; it must be from 0 to 1"
+            )));
         }
         limits::check_labels(&self.labels)?;
         limits::check_name("tier", &self.tier)?;

@@ -1,6 +1,7 @@
 //! Removing messages that no one settled: because they expired, or to make room.
 //!
 //! Invariant: a message that is leased or being moved is never evicted. It can be once it is back.
+//! Nor is one at or after the first message of an open transaction.
 
 pub(super) mod expiry;
 pub(super) mod overflow;
@@ -47,7 +48,7 @@ impl EvictionBatch {
         message: &StoredMessage,
     ) -> Result<bool, Stall> {
         let offset = message.offset;
-        if context.groups.is_held(offset) {
+        if context.groups.is_held(offset) || offset >= context.log.undecided_from() {
             return Ok(false);
         }
         context.groups.wake_for_eviction();

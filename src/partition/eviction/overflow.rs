@@ -4,6 +4,7 @@
 //! it ranks among the others by its due time, which the log's `DelayIndex` keeps.
 
 use super::EvictionBatch;
+use crate::model::config::Retention;
 use crate::model::ids::Offset;
 use crate::partition::group::context::GroupContext;
 use crate::partition::group::groups::Groups;
@@ -42,6 +43,13 @@ pub fn load_on_capacity(
         exempt_messages += delays.waiting_messages();
         exempt_bytes += delays.waiting_bytes();
     }
+    let config = settings.config();
+    let is_oversized = config
+        .max_bytes
+        .is_some_and(|most| log.retained_bytes() > most);
+    if is_oversized && log.retained().len() == 1 && config.keeps_oversized() {
+        exempt_bytes = log.retained_bytes();
+    }
     // A message that is leased during its grace period is exempt twice, and the total size may be
     // an estimate.
     (
@@ -61,7 +69,7 @@ pub fn drop_oldest(
         .log
         .update_delay_index(context.settings.aging(), turn)?;
     let mut cursor = DropCursor {
-        end,
+        end: end.min(context.log.undecided_from()),
         ..DropCursor::default()
     };
     EvictionBatch::collect(context, Eviction::Overflow, turn.now, |context, batch| {
@@ -80,6 +88,7 @@ pub fn drop_oldest(
 
 /// Drops the messages below `end` that are not held, whether or not they are due.
 pub fn trim(context: &mut GroupContext<'_>, end: Offset, turn: &mut Turn) -> Result<(), Stall> {
+    let end = end.min(context.log.undecided_from());
     EvictionBatch::collect(context, Eviction::Overflow, turn.now, |context, batch| {
         let mut from = Offset::ZERO;
         while let Some(offset) = context.log.retained().next_from(from)
@@ -133,6 +142,8 @@ impl DropCursor {
             .map_or(log.retained(), |delays| delays.plain())
             .iter_from(self.plain)
             .take_while(|offset| *offset < self.end)
+            // A held message would become its key's latest again if a later one were dropped.
+            .take_while(|it| log.retention() != Retention::Compacted || !groups.is_held(*it))
             .find(|offset| !groups.is_held(*offset))
     }
 

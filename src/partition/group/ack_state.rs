@@ -596,16 +596,21 @@ impl AckState {
         self.counters.count_evicted(closed, cause);
     }
 
+    /// Closes messages that have never been visible. They count as nothing.
+    pub fn withdraw(&mut self, offsets: &OffsetSet) {
+        self.open.subtract(offsets);
+    }
+
     /// Closes a message that no file has, whatever its state.
     pub fn drop_lost(&mut self, offset: Offset) {
         let closed = u64::from(self.close(offset));
         self.counters.count_evicted(closed, Eviction::Overflow);
     }
 
-    /// Closes every message that is not moving.
-    pub fn purge(&mut self) {
+    /// Closes every message below `end` that is not moving.
+    pub fn purge(&mut self, end: Offset) {
         let before = self.open.len();
-        self.restart(OffsetSet::default());
+        self.restart(self.open.subset_from(end));
         self.counters.purged += before - self.open.len();
     }
 
@@ -632,9 +637,10 @@ impl AckState {
         self.deliveries.forget_closed();
     }
 
-    /// Closes every message that is neither leased nor moving.
-    pub fn clear(&mut self) {
-        let before = std::mem::take(&mut self.open).len();
+    /// Closes every message below `end` that is neither leased nor moving.
+    pub fn clear(&mut self, end: Offset) {
+        let before = self.open.len();
+        self.open = self.open.subset_from(end);
         self.deliveries
             .by_offset
             .retain(|_, delivery| delivery.is_held());

@@ -218,7 +218,7 @@ impl Groups {
     }
 
     #[inline]
-    fn is_needed(&self, offset: Offset) -> bool {
+    pub fn is_needed(&self, offset: Offset) -> bool {
         let in_backlog = |backlogs: &Backlogs| backlogs.values().any(|it| it.contains(&offset));
         self.is_open(offset) || self.backlogs.get().is_some_and(in_backlog)
     }
@@ -235,6 +235,21 @@ impl Groups {
         open
     }
 
+    /// Takes those that some group has open out of `offsets`.
+    pub fn keep_only_settled(&self, offsets: &mut OffsetSet) {
+        for group in self.awake.iter() {
+            offsets.subtract(&offsets.intersection(group.ack_state().open()));
+        }
+        for (_, open, _) in self.dormant.iter().flat_map(|it| it.iter_current()) {
+            offsets.subtract(&offsets.intersection(&open));
+        }
+    }
+
+    /// How many messages below `end` some group has open.
+    pub fn count_open_below(&self, end: Offset) -> u64 {
+        self.open_from(Offset::ZERO).count_in(Offset::ZERO..end)
+    }
+
     /// Whether a topic with this retention removes what is no longer needed.
     pub fn removes_settled(&self, retention: Retention) -> bool {
         retention == Retention::Acked && !self.awake.is_empty()
@@ -242,18 +257,24 @@ impl Groups {
 
     fn remove_settled(&self, log: &mut MessageLog) {
         if self.removes_settled(log.retention()) {
-            self.remove_unneeded(log);
+            self.remove_unneeded(log, Offset::LIMIT);
         }
     }
 
-    fn remove_unneeded(&self, log: &mut MessageLog) {
+    /// It leaves the messages from `end` on.
+    fn remove_unneeded(&self, log: &mut MessageLog, end: Offset) {
         let needs_all = |group: &GroupState| group.ack_state().open().len() == log.retained().len();
         if self.awake.iter().any(needs_all) {
             return;
         }
         let mut needed = self.open_from(Offset::ZERO);
-        for backlog in self.backlogs.values() {
-            let runs = log.retained().runs_in(backlog.clone());
+        for kept in self
+            .backlogs
+            .values()
+            .cloned()
+            .chain([end..log.end().max(end)])
+        {
+            let runs = log.retained().runs_in(kept);
             runs.for_each(|run| needed.insert_range(run));
         }
         log.retain_only(needed);
@@ -329,15 +350,17 @@ impl Groups {
                 self.remove_settled(log);
             }
             Record::Purge { group: Some(group) } => {
-                self.update(*group, AckState::purge);
+                self.update(*group, |it| it.purge(log.undecided_from()));
                 self.remove_settled(log);
             }
             Record::Purge { group: None } => {
                 for group in self.wake_all() {
-                    group.ack_state_mut().purge();
+                    group.ack_state_mut().purge(log.undecided_from());
                 }
                 self.backlogs = Lazy::default();
-                self.remove_unneeded(log);
+                // A transaction that lost some of its messages could still commit.
+                self.remove_unneeded(log, log.undecided_from());
+                self.remove_settled(log);
             }
             Record::Clear { group } => self.clear(*group, log),
             _ => unreachable!("the partition applies the other records itself"),
@@ -398,7 +421,7 @@ impl Groups {
     }
 
     fn clear(&mut self, id: GroupId, log: &mut MessageLog) {
-        self.update(id, AckState::clear);
+        self.update(id, |it| it.clear(log.undecided_from()));
         self.remove_settled(log);
         // The group is left with held messages alone, whose sizes are known.
         if let Some(at) = self.find(id) {
@@ -438,6 +461,15 @@ impl Groups {
         }
         self.backlogs.release_if(|backlogs| backlogs.is_empty());
         self.remove_settled(log);
+    }
+
+    /// Takes the messages of an aborted transaction out of every group. None has seen them.
+    pub fn withdraw(&mut self, offsets: &OffsetSet) {
+        if !offsets.is_empty() {
+            for group in self.wake_all() {
+                group.ack_state_mut().withdraw(offsets);
+            }
+        }
     }
 
     /// Drops a message that no file has, whatever its state.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -12,6 +13,7 @@ use crate::model::ids::{GroupId, Offset, PartitionId};
 use crate::model::packed::{FRAMING_BYTES, Packed};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
+use crate::records::CompressedRecords;
 
 /// What a resident block costs beyond its messages: its own fields, its slot in the tail and
 /// allocator headers.
@@ -29,6 +31,8 @@ pub struct Block {
     flags: u8,
     /// Whether any message has a dedupe key or a sequence number of its own.
     may_have_repeats: bool,
+    /// The same messages as their producer compressed them. That form is stored in their place.
+    compressed: Option<Arc<CompressedRecords>>,
 }
 
 impl Block {
@@ -60,7 +64,28 @@ impl Block {
             ends,
             flags,
             may_have_repeats,
+            compressed: None,
         })
+    }
+
+    /// `compressed` must expand to its messages.
+    pub fn with_compressed(self, compressed: Option<Arc<CompressedRecords>>) -> Self {
+        debug_assert!(
+            compressed
+                .as_ref()
+                .is_none_or(|it| it.expand().as_ref() == Ok(&self.bytes))
+        );
+        Self { compressed, ..self }
+    }
+
+    pub fn compressed(&self) -> Option<&Arc<CompressedRecords>> {
+        self.compressed.as_ref()
+    }
+
+    /// Whether it takes less room on disk whole than `count` of its messages would by themselves.
+    pub fn is_smaller_than_part(&self, count: u64) -> bool {
+        let part_bytes = self.bytes.len() as u64 * count / self.len();
+        (self.compressed.as_ref()).is_some_and(|it| it.bytes.len() as u64 <= part_bytes)
     }
 
     pub fn stored(&self) -> ClockReading {
@@ -98,7 +123,9 @@ impl Block {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.bytes.len() + self.ends.len() * size_of::<u32>() + OVERHEAD_BYTES
+        let compressed = self.compressed.as_ref();
+        let compressed_bytes = compressed.map_or(0, |it| it.bytes.len() + OVERHEAD_BYTES);
+        self.bytes.len() + self.ends.len() * size_of::<u32>() + OVERHEAD_BYTES + compressed_bytes
     }
 
     /// Where the messages of `run`, which is not empty, are in `bytes`.
@@ -187,25 +214,36 @@ impl Block {
     /// A block of the messages in `run` alone. If they have neighbours it is a copy, so that it
     /// does not keep those in memory.
     pub fn copy_range(&self, run: Range<Offset>) -> Self {
-        let bytes = match run == self.range() {
+        let is_whole = run == self.range();
+        let bytes = match is_whole {
             true => self.bytes.clone(),
             false => Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]),
         };
-        Self::new(run.start, self.stored(), bytes).expect("a run of sound messages is sound")
+        let copy = Self::new(run.start, self.stored(), bytes);
+        Self {
+            compressed: self.compressed.clone().filter(|_| is_whole),
+            ..copy.expect("a run of sound messages is sound")
+        }
     }
 }
 
 /// A block is never empty, so empty bytes can mark that a wall offset follows. Without the mark,
-/// the offset is zero.
+/// the offset is zero. A second mark says that the messages are compressed.
 impl Block {
-    /// Writes all that comes before the messages.
-    fn put_head(&self, out: &mut Vec<u8>) {
+    /// Writes all but the packed messages. Returns those, unless they were written compressed.
+    fn put_head(&self, out: &mut Vec<u8>) -> &[u8] {
         (self.first, self.stored_at).put(out);
-        if self.wall_offset != WallOffset::default() {
+        if self.wall_offset != WallOffset::default() || self.compressed.is_some() {
             put_bytes(&[], out);
             self.wall_offset.put(out);
         }
+        if let Some(compressed) = &self.compressed {
+            put_bytes(&[], out);
+            CompressedRecords::put(compressed, out);
+            return &[];
+        }
         (self.bytes.len() as u64).put(out);
+        &self.bytes
     }
 
     /// Reads a block from `input`, which lies within `buffer`. A large block that is nearly all of
@@ -226,19 +264,30 @@ impl Block {
             [] => (input.get()?, input.bytes()?),
             bytes => (WallOffset::default(), bytes),
         };
-        Self::new(first, ClockReading { time, wall_offset }, keep(bytes))
+        let stored = ClockReading { time, wall_offset };
+        if !bytes.is_empty() {
+            return Self::new(first, stored, keep(bytes));
+        }
+        let compressed: CompressedRecords = input.get()?;
+        let block = Self::new(first, stored, compressed.expand()?)?;
+        let compressed = Some(Arc::new(compressed));
+        Ok(Self {
+            compressed,
+            ..block
+        })
     }
 }
 
 impl Codec for Block {
     fn put(&self, out: &mut Vec<u8>) {
-        self.put_head(out);
-        out.extend_from_slice(&self.bytes);
+        let messages = self.put_head(out);
+        out.extend_from_slice(messages);
     }
 
     fn gather(&self, out: &mut Gather) {
-        self.put_head(out.own());
-        out.add(&self.bytes, &self.bytes);
+        if !self.put_head(out.own()).is_empty() {
+            out.add(&self.bytes, &self.bytes);
+        }
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {

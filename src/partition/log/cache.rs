@@ -46,10 +46,10 @@ impl BlockCache {
         last.is_some_and(|(_, block)| block.range().end > range.start)
     }
 
-    /// The first offset of the first block that starts in `range`.
-    pub fn first_in(&self, range: Range<Offset>) -> Option<Offset> {
-        let (first, _) = self.by_first.range(range.start..).next()?;
-        (*first < range.end).then_some(*first)
+    /// The first offsets of the blocks that start in `range`.
+    pub fn firsts_in(&self, range: Range<Offset>) -> impl Iterator<Item = Offset> {
+        let firsts = self.by_first.range(range.start..).map(|(first, _)| *first);
+        firsts.take_while(move |first| *first < range.end)
     }
 
     pub fn insert(&mut self, block: Rc<Block>) {

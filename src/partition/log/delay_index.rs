@@ -131,6 +131,15 @@ impl DelayIndex {
         }
     }
 
+    /// Forgets messages whose sizes are not known, which takes a rebuild only if one is waiting.
+    pub fn discard(&mut self, offsets: &OffsetSet, retained: &OffsetSet) {
+        if offsets.intersection(&self.waiting_offsets).is_empty() {
+            self.plain.subtract(offsets);
+        } else {
+            self.retain(retained);
+        }
+    }
+
     /// Forgets every message that is not `retained`.
     pub fn retain(&mut self, retained: &OffsetSet) {
         let mut old = std::mem::replace(self, *Self::new(retained, self.unread.clone()));

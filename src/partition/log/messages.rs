@@ -3,8 +3,9 @@
 //!
 //! Invariants:
 //!
-//! - Every retained offset is below `end`, and `committed` is at most `end`.
-//! - Only messages below `committed` may be shown to a reader.
+//! - Every retained offset is below `end`, and `committed` is at most `durable`, which is at most `end`.
+//! - Only messages below `committed` may be shown to a group. Those up to `durable` are at or after
+//!   the first message of an open transaction, and only a reader that asks for them sees them.
 //! - An index has only retained messages.
 //! - `retained_bytes` is zero if nothing is retained. Otherwise it is exact until messages are
 //!   removed in bulk, which makes it an estimate.
@@ -44,7 +45,7 @@ pub struct MessageLog {
     reserved: Offset,
     retained: OffsetSet,
     retained_bytes: u64,
-    /// No message at or above this has been removed.
+    /// No message at or above this has been removed, other than by compaction or an abort.
     removed_until: Offset,
     /// The retained messages that have a delay, a priority or a tenant.
     needs_index: Lazy<OffsetSet>,
@@ -55,7 +56,11 @@ pub struct MessageLog {
     evicted: u64,
 
     // The fields from here on are not durable.
-    /// Messages below this are as durable as the topic promises.
+    /// Messages below this are as durable as the topic promises. Kafka calls it the high watermark.
+    durable: Offset,
+    /// The first message of any open transaction, or `Offset::LIMIT`.
+    undecided_from: Offset,
+    /// The lower of those two, which Kafka calls the last stable offset.
     committed: Offset,
     blocks: Lazy<ResidentBlocks>,
     delays: Option<Box<DelayIndex>>,
@@ -76,6 +81,8 @@ impl MessageLog {
             time_index: TimeIndex::default(),
             published: 0,
             evicted: 0,
+            durable: Offset::ZERO,
+            undecided_from: Offset::LIMIT,
             committed: Offset::ZERO,
             blocks: Lazy::default(),
             delays: None,
@@ -98,6 +105,22 @@ impl MessageLog {
     #[inline]
     pub fn end(&self) -> Offset {
         self.end
+    }
+
+    #[inline]
+    pub fn durable(&self) -> Offset {
+        self.durable
+    }
+
+    /// Nothing from here on is evicted, since that could make a dead letter of an aborted message.
+    #[inline]
+    pub fn undecided_from(&self) -> Offset {
+        self.undecided_from
+    }
+
+    pub fn set_undecided_from(&mut self, first: Option<Offset>) {
+        self.undecided_from = first.unwrap_or(Offset::LIMIT);
+        self.commit(self.durable);
     }
 
     pub fn reserved(&self) -> Offset {
@@ -123,14 +146,15 @@ impl MessageLog {
     /// Whether a reader can continue from an offset and miss nothing before the start.
     ///
     /// That holds below the start too, if the offsets in between were only skipped after a crash or
-    /// a restore.
+    /// a restore, or were compacted or aborted.
     pub fn can_read_from(&self, from: Offset) -> bool {
-        (self.start().min(self.removed_until)..=self.committed).contains(&from)
+        (self.start().min(self.removed_until)..=self.durable).contains(&from)
     }
 
     pub fn commit(&mut self, until: Offset) {
         debug_assert!(until <= self.end, "only what is appended is committed");
-        self.committed = self.committed.max(until);
+        self.durable = self.durable.max(until);
+        self.committed = self.durable.min(self.undecided_from);
     }
 
     /// The reservation to make, if half of the present one is used.
@@ -145,7 +169,7 @@ impl MessageLog {
     /// Skips the reserved offsets, and commits everything.
     pub fn resume(&mut self, settings: &PartitionSettings) {
         self.end = self.end.max(self.reserved);
-        self.committed = self.end;
+        self.commit(self.end);
         self.reset_delay_index(settings);
     }
 
@@ -276,6 +300,30 @@ impl MessageLog {
         let before = self.retained.len();
         self.remove(messages, is_needed);
         self.evicted += before - self.retained.len();
+    }
+
+    /// Removes messages that no reader misses, because they were aborted or superseded. `bytes` is
+    /// the size of them all, whether or not they are still retained.
+    pub fn discard(&mut self, offsets: &OffsetSet, bytes: u64) {
+        let count = self.retained.subtract(offsets);
+        let share = u128::from(bytes) * u128::from(count) / u128::from(offsets.len().max(1));
+        self.retained_bytes = match self.retained.is_empty() {
+            true => 0,
+            false => self.retained_bytes.saturating_sub(share as u64),
+        };
+        if let Some(needs_index) = self.needs_index.get_mut() {
+            needs_index.subtract(offsets);
+        }
+        if let Some(extents) = self.extents.get_mut() {
+            extents.remove(offsets.iter_from(Offset::ZERO), &self.retained);
+        }
+        if let Some(delays) = &mut self.delays {
+            delays.discard(offsets, &self.retained);
+        }
+        if let Some((first, last)) = offsets.first().zip(offsets.last_below(Offset::LIMIT)) {
+            self.blocks
+                .release_range(first..last.next(), &self.retained);
+        }
     }
 
     /// Removes every message that is not in `kept`.
@@ -524,7 +572,7 @@ impl MessageLog {
     #[cfg(test)]
     pub fn assert_invariants(&self) {
         assert!(
-            self.committed <= self.end,
+            self.committed <= self.durable && self.durable <= self.end,
             "a message is committed before it is appended"
         );
         assert!(

@@ -24,10 +24,33 @@ pub struct StoredPosition {
     /// Some Kafka clients store a negative one, which stands for the earliest or the latest offset.
     pub offset: i64,
     pub metadata: String,
+    /// What Kafka's clients store beside an offset.
+    pub leader_epoch: Option<u32>,
     pub stored_at: Time,
 }
 
+/// What a partition knows of one group's position.
+pub struct FoundPosition {
+    pub stored: Option<StoredPosition>,
+    /// Whether an open transaction will change it if that commits.
+    pub is_staged: bool,
+}
+
 impl StoredPosition {
+    /// The partition sets its time when it stores it.
+    pub fn new(offset: i64, metadata: &str) -> Self {
+        Self {
+            offset,
+            metadata: metadata.to_owned(),
+            leader_epoch: None,
+            stored_at: Time::ZERO,
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        OVERHEAD_BYTES + self.metadata.len()
+    }
+
     /// `None` if it is negative.
     pub fn log_offset(&self) -> Option<Offset> {
         self.offset.try_into().ok().map(Offset)
@@ -54,9 +77,8 @@ pub struct CommittedOffset {
 impl CommittedOffset {
     pub fn to_position(&self, stored_at: Time) -> StoredPosition {
         StoredPosition {
-            offset: self.offset.0.cast_signed(),
-            metadata: self.metadata.clone(),
             stored_at,
+            ..StoredPosition::new(self.offset.0.cast_signed(), &self.metadata)
         }
     }
 }
@@ -134,6 +156,7 @@ impl Positions {
 codec_struct!(StoredPosition {
     offset,
     metadata,
+    leader_epoch,
     stored_at
 });
 codec_struct!(CommittedOffset { offset, metadata });

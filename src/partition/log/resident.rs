@@ -146,6 +146,14 @@ impl ResidentBlocks {
         self.release(firsts.into_iter(), retained);
     }
 
+    /// The same for the blocks that overlap `range`.
+    pub fn release_range(&mut self, range: Range<Offset>, retained: &OffsetSet) {
+        let cached = self.cache.firsts_in(range.clone());
+        let in_tail = self.tail.firsts_in(range.clone());
+        let firsts = Vec::from_iter([range.start].into_iter().chain(cached).chain(in_tail));
+        self.release(firsts.into_iter(), retained);
+    }
+
     pub fn has_partially_acked(&self) -> bool {
         !self.partially_acked.is_empty()
     }
@@ -186,7 +194,7 @@ impl ResidentBlocks {
     /// Drops the cached blocks that start in `range`.
     pub fn forget(&mut self, range: Range<Offset>) {
         let range = range.start..range.end.min(self.stored_until);
-        while let Some(first) = self.cache.first_in(range.clone()) {
+        while let Some(first) = { self.cache.firsts_in(range.clone()).next() } {
             self.replace(first, Vec::new());
         }
     }

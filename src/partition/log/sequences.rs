@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::Offset;
-use crate::model::message::{EpochSequence, Sequence};
+use crate::model::message::{EpochSequence, ProducerEpoch, Sequence};
 use crate::model::time::Time;
 
 /// How many runs of consecutive numbers are remembered for each producer.
@@ -75,6 +75,7 @@ impl Sequences {
             producer,
             epoch,
             sequence,
+            ..
         }: EpochSequence,
         count: u64,
     ) -> Result<Sequence> {
@@ -103,6 +104,19 @@ impl Sequences {
                 ErrorKind::Conflict,
                 format!("sequence {sequence} is not the producer's next"),
             )),
+        }
+    }
+
+    /// The next number of a producer that does not number its batches.
+    pub fn next_of(&self, producer: ProducerEpoch) -> Sequence {
+        let last = self
+            .producers
+            .get(&producer.id)
+            .and_then(|it| it.runs.last());
+        let next = last.map_or(0, |run| run.last.saturating_add(1));
+        Sequence {
+            producer: producer.id,
+            number: next.max(u64::from(producer.epoch) << EPOCH_SHIFT),
         }
     }
 
@@ -241,6 +255,7 @@ mod tests {
         let mut known = Sequences::default();
         let top = i32::MAX as u32;
         let turn = |epoch, sequence| EpochSequence {
+            is_transactional: false,
             producer: 7,
             epoch,
             sequence,

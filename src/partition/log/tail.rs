@@ -12,6 +12,7 @@
 //! - `memory_bytes` is the sum over the blocks.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
@@ -69,6 +70,15 @@ impl HotTail {
 
     pub fn iter(&self) -> impl Iterator<Item = &Rc<Block>> {
         self.slots.iter().flat_map(|slot| &slot.blocks)
+    }
+
+    /// The first offsets of the blocks that start in `range`.
+    pub fn firsts_in(&self, range: Range<Offset>) -> impl Iterator<Item = Offset> {
+        let slots = self.slots.range(self.index_of(range.start).unwrap_or(0)..);
+        let firsts = slots.flat_map(|slot| &slot.blocks).map(|block| block.first);
+        firsts
+            .skip_while(move |first| *first < range.start)
+            .take_while(move |first| *first < range.end)
     }
 
     /// The index of the last slot that starts at or before `offset`.

@@ -165,7 +165,12 @@ fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() 
     }
     rig.checkpoint(true);
     rig.restart();
-    let fetched = rig.run_to_completion(|partition, _| partition.fetch(Offset::ZERO, Some(1000)));
+    let options = crate::partition::FetchOptions {
+        max_bytes: Some(1000),
+        isolation: crate::partition::Isolation::Committed,
+        takes_zstd: true,
+    };
+    let fetched = rig.run_to_completion(|partition, _| partition.fetch(Offset::ZERO, options));
     assert_eq!((fetched.runs.len(), fetched.next), (0, Offset(1)));
 }
 

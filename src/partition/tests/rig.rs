@@ -74,6 +74,7 @@ impl Rig {
         let boot = Boot {
             epoch: Epoch(1),
             seed,
+            is_restored: false,
         };
         let now = Time::from_ms(1_000_000);
         let mut rig = Self {
@@ -320,6 +321,7 @@ impl Rig {
         self.boot = Boot {
             epoch: Epoch(self.boot.epoch.0 + 1),
             seed: self.boot.seed + 1,
+            is_restored: false,
         };
         self.partition = Partition::new(ID, Arc::new(self.topic.clone()), self.boot);
         if self.has_tiny_extents {
@@ -346,6 +348,13 @@ impl Rig {
                 .for_each(|it| self.partition.restore_positions(decode(&encode(it))));
             if let Some(moved) = &snapshot.moved {
                 self.partition.restore_moved(decode(&encode(moved)));
+            }
+            if let Some(open) = &snapshot.open_transactions {
+                self.partition
+                    .restore_open_transactions(decode(&encode(open)));
+            }
+            if let Some(progress) = &snapshot.compaction {
+                self.partition.restore_compaction(decode(&encode(progress)));
             }
             if let Some(extents) = &snapshot.extents {
                 self.partition.restore_extents(extents).unwrap();

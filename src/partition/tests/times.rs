@@ -14,6 +14,7 @@ use crate::model::message::Message;
 use crate::model::property;
 use crate::model::receipt::{LeaseOptions, Nack, Verdict};
 use crate::model::time::{ClockReading, WallOffset, WallTime};
+use crate::partition::StoredPosition;
 use crate::partition::{GroupSpec, Search};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -163,7 +164,8 @@ fn position_is_forgotten_only_when_it_is_both_old_and_outside_the_log() {
     rig.publish((0..10).map(stamped));
     rig.run_to_completion(|partition, turn| partition.trim(Offset(7), turn.now));
     for (offset, is_outside) in [(-1, true), (2, true), (7, false), (10, false), (11, true)] {
-        rig.partition.set_position(GROUP, offset, "", rig.now());
+        rig.partition
+            .set_position(GROUP, StoredPosition::new(offset, ""), rig.now());
         rig.wait_ms(999);
         assert!(!rig.partition.forget_stale_position(GROUP, 1000, rig.now()));
         rig.wait_ms(1);
@@ -206,7 +208,8 @@ fn group_that_becomes_a_position_keeps_its_backlog_until_it_has_read_it() {
     rig.restart();
     assert_eq!(retained(&rig), Vec::from_iter(0..10));
     for offset in [-2, 4, 12] {
-        rig.partition.set_position(reader.id, offset, "", rig.now());
+        rig.partition
+            .set_position(reader.id, StoredPosition::new(offset, ""), rig.now());
         assert_eq!(
             retained(&rig),
             Vec::from_iter(offset.max(0).cast_unsigned()..10)

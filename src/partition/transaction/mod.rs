@@ -10,7 +10,12 @@
 //! 3. `DropWrite` removes what is left. Before a commit, this is an abort, which unpins the leases.
 //!
 //! The coordinator has a `TransactionRecord`, which says whether to commit. The broker drives both.
+//!
+//! A transactional producer's messages need their offsets at once, so they are appended and not
+//! prepared. `open` has the participant's side of that, and `producer` the coordinator's.
 
 pub(super) mod acks;
+pub(super) mod open;
 pub(super) mod prepared_writes;
+pub(super) mod producer;
 pub(super) mod records;

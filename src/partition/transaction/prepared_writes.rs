@@ -129,6 +129,7 @@ impl Placement {
             partition,
             first: self.first,
             repeats: self.repeats,
+            log_start: None,
         }
     }
 }

@@ -5,12 +5,13 @@
 //! prepared writes are dropped.
 //!
 //! Invariants: a key is either open or closed. The indexes by time have one entry for each prepared
-//! or closed transaction, and `memory_bytes` is the sum over the records.
+//! or closed transaction and each producer, and `memory_bytes` is the sum over the records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::prepared_writes::TransactionAttemptId;
+use super::producer::ProducerState;
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::ids::{MessageId, PartitionId};
 use crate::model::limits::TRANSACTION_WINDOW_MS;
@@ -72,6 +73,8 @@ pub enum Stage {
         commits: bool,
         results: Vec<Option<(MessageId, bool)>>,
     },
+    /// The record is a transactional producer's, which has stages of its own.
+    Producer { state: ProducerState },
 }
 
 #[derive(Default)]
@@ -138,6 +141,9 @@ impl TransactionRecords {
                     .insert((transaction.since.time, transaction.key.clone()));
             }
             Stage::Decided { .. } => {}
+            Stage::Producer { ref state } => {
+                self.check_at.insert((state.due, transaction.key.clone()));
+            }
             Stage::Closed { .. } => {
                 self.closed_at
                     .insert((transaction.since.time, transaction.key.clone()));
@@ -155,6 +161,9 @@ impl TransactionRecords {
         self.memory_bytes -= transaction.memory_bytes();
         self.closed_at
             .remove(&(transaction.since.time, key.clone()));
+        if let Stage::Producer { state } = &transaction.stage {
+            self.check_at.remove(&(state.due, key.clone()));
+        }
         if let Stage::Prepared { check_at, .. } = transaction.stage {
             self.check_at.remove(&(check_at, key.clone()));
             self.prepared_at
@@ -259,7 +268,9 @@ impl TransactionRecords {
     pub fn assert_invariants(&self) {
         let is_prepared = |it: &&Arc<TransactionRecord>| matches!(it.stage, Stage::Prepared { .. });
         let prepared = self.open.values().filter(is_prepared).count();
-        assert_eq!(self.check_at.len(), prepared);
+        let is_producer = |it: &&Arc<TransactionRecord>| matches!(it.stage, Stage::Producer { .. });
+        let producers = self.open.values().filter(is_producer).count();
+        assert_eq!(self.check_at.len(), prepared + producers);
         assert_eq!(self.prepared_at.len(), prepared);
         assert_eq!(self.closed_at.len(), self.closed.len());
         assert!(!self.open.keys().any(|key| self.closed.contains_key(key)));
@@ -336,4 +347,5 @@ codec_enum!(Stage {
     0 => Prepared { check_at, queue },
     1 => Decided { commits },
     2 => Closed { commits, results },
+    3 => Producer { state },
 });

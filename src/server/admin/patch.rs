@@ -162,15 +162,9 @@ impl Patch {
 
     /// The default settings for a new topic. A stream has different defaults.
     fn new_topic(&self) -> TopicConfig {
-        let is_stream = self
-            .named
-            .get("retention")
-            .is_some_and(|retention| retention == "limits");
-        if is_stream {
-            TopicConfig::stream()
-        } else {
-            TopicConfig::default()
-        }
+        let retention = self.named.get("retention").cloned();
+        let retention = retention.and_then(|it| serde_json::from_value(it).ok());
+        TopicConfig::with_defaults_of(retention.unwrap_or_default())
     }
 }
 

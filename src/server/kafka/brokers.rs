@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use super::wire::fields::ResponseWriter;
 use crate::model::config::{Durability, TopicConfig};
 use crate::model::error::{Error, Result};
+use crate::model::limits::{self, MAX_PARTITIONS};
 use crate::server::context::ShardContext;
 use crate::server::supervisor::Supervisor;
 
@@ -17,6 +18,8 @@ pub struct Settings {
     /// The advertised host and port. The default is the address that the client connected to.
     pub advertised: Option<String>,
     pub creates_topics: bool,
+    /// For a topic that is made with no count of its own.
+    pub partitions: u32,
 }
 
 pub struct Brokers {
@@ -46,6 +49,7 @@ impl Default for Settings {
         Self {
             advertised: None,
             creates_topics: true,
+            partitions: 1,
         }
     }
 }
@@ -57,6 +61,13 @@ fn split(address: &str) -> Option<(&str, u16)> {
 
 impl Settings {
     pub fn check(&self) -> Result<()> {
+        let partitions = self.partitions.into();
+        limits::check_range(
+            "Kafka's default partitions",
+            partitions,
+            1,
+            MAX_PARTITIONS.into(),
+        )?;
         let is_usable = |(host, port): (&str, u16)| {
             !host.is_empty() && !host.contains(['/', ' ', ',']) && port != 0
         };

@@ -21,6 +21,7 @@ pub enum ErrorCode {
     OffsetMetadataTooLarge = 12,
     CoordinatorNotAvailable = 15,
     InvalidTopic = 17,
+    RecordListTooLarge = 18,
     NotEnoughReplicas = 19,
     NotEnoughReplicasAfterAppend = 20,
     InvalidRequiredAcks = 21,
@@ -32,6 +33,7 @@ pub enum ErrorCode {
     RebalanceInProgress = 27,
     TopicAuthorizationFailed = 29,
     GroupAuthorizationFailed = 30,
+    InvalidTimestamp = 32,
     UnsupportedSaslMechanism = 33,
     IllegalSaslState = 34,
     UnsupportedVersion = 35,
@@ -44,7 +46,11 @@ pub enum ErrorCode {
     UnsupportedForMessageFormat = 43,
     OutOfOrderSequenceNumber = 45,
     InvalidProducerEpoch = 47,
+    InvalidTxnState = 48,
+    InvalidProducerIdMapping = 49,
+    InvalidTransactionTimeout = 50,
     TransactionalIdAuthorizationFailed = 53,
+    OperationNotAttempted = 55,
     StorageError = 56,
     SaslAuthenticationFailed = 58,
     NonEmptyGroup = 68,
@@ -53,7 +59,17 @@ pub enum ErrorCode {
     UnsupportedCompressionType = 76,
     GroupMaxSizeReached = 81,
     FencedInstanceId = 82,
+    GroupSubscribedToTopic = 86,
     InvalidRecord = 87,
+    UnstableOffsetCommit = 88,
+    ProducerFenced = 90,
+    UnknownTopicId = 100,
+    FencedMemberEpoch = 110,
+    UnreleasedInstanceId = 111,
+    UnsupportedAssignor = 112,
+    StaleMemberEpoch = 113,
+    MismatchedEndpointType = 114,
+    InvalidRegularExpression = 128,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,11 +88,15 @@ impl ErrorCode {
     }
 }
 
-/// Uses the only code that every client treats as fatal. With any other, some clients retry
-/// forever.
-pub fn no_transactions() -> KafkaError {
-    ErrorCode::TransactionalIdAuthorizationFailed
-        .with_message("Tolva does not support Kafka's transactions; unset transactional.id")
+/// For an error of a coordinator's request. Clients try those again only after a coordinator's code.
+pub fn as_coordinator(error: impl Into<KafkaError>) -> KafkaError {
+    let error = error.into();
+    match error.code {
+        ErrorCode::NotLeader | ErrorCode::StorageError | ErrorCode::RequestTimedOut => {
+            ErrorCode::CoordinatorNotAvailable.into()
+        }
+        _ => error,
+    }
 }
 
 impl From<ErrorCode> for KafkaError {

@@ -1,4 +1,4 @@
-//! Consumer group requests, from members and from operators.
+//! The requests of a group's members under the classic protocol, and how any request finds its group.
 //!
 //! Rights are not granted on groups. To act on a group, a user needs the right to consume every
 //! topic that its members subscribe to.
@@ -12,11 +12,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::brokers::Brokers;
 use super::coordinator::{self, Group, GroupMatch, Joined, Member, PendingReply, Selector};
-use super::description::Description;
-use super::error::{ErrorCode, KafkaError, KafkaResult};
-use super::metadata::RIGHTS_OMITTED;
+use super::error::{ErrorCode, KafkaResult};
 use super::offsets::engine_group_name;
 use super::session::Session;
 use super::wire::fields::{ByPartition, ResponseWriter};
@@ -34,7 +31,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 /// Who a request is from, in a form that can go to the group's shard.
 #[derive(Clone)]
-struct Requester {
+pub struct Requester {
     user: Option<String>,
     group: String,
     generation: i32,
@@ -44,7 +41,7 @@ struct Requester {
 }
 
 impl Requester {
-    fn identity(&self) -> MemberIdentity<'_> {
+    pub fn identity(&self) -> MemberIdentity<'_> {
         MemberIdentity {
             group: &self.group,
             generation: self.generation,
@@ -54,7 +51,7 @@ impl Requester {
     }
 
     /// Picks the requester's own group, or else its user's, or else one that `is_shared` accepts.
-    fn selector<F: Fn(&Group) -> bool>(
+    pub fn selector<F: Fn(&Group) -> bool>(
         &self,
         more_bytes: usize,
         is_shared: F,
@@ -62,7 +59,11 @@ impl Requester {
         let id = self.id.clone();
         let user = self.user.clone();
         let fit = move |group: &Group| {
-            if group.members.iter().any(|member| member.id == id) {
+            if group
+                .members
+                .iter()
+                .any(|member| member.id == id && member.user == user)
+            {
                 Some(GroupMatch::HasMember)
             } else if group.members.iter().any(|member| member.user == user) {
                 Some(GroupMatch::HasUser)
@@ -78,12 +79,20 @@ impl Requester {
     }
 }
 
-fn may_act_on(broker: &Broker, group: &Group) -> bool {
-    let may_read = |member: &Member| may_consume(broker, &member.topics);
-    broker.access().user().is_none() || group.members.iter().all(may_read)
+pub fn may_act_on(broker: &Broker, group: &Group) -> bool {
+    let access = broker.access();
+    // A member whose pattern matches nothing yet may come to read any topic.
+    let may_read = |member: &Member| match member.topics.is_empty() {
+        true => {
+            member.user.as_deref() == access.user()
+                || access.require_for_all(Right::Consume).is_ok()
+        }
+        false => may_consume(broker, &member.topics),
+    };
+    access.user().is_none() || group.members.iter().all(may_read)
 }
 
-fn may_consume(broker: &Broker, topics: &BTreeSet<String>) -> bool {
+pub fn may_consume(broker: &Broker, topics: &BTreeSet<String>) -> bool {
     broker.access().require_somewhere(Right::Consume).is_ok()
         && topics
             .iter()
@@ -91,7 +100,7 @@ fn may_consume(broker: &Broker, topics: &BTreeSet<String>) -> bool {
 }
 
 impl Session {
-    fn requester(&self, member: MemberIdentity<'_>) -> Requester {
+    pub fn requester(&self, member: MemberIdentity<'_>) -> Requester {
         Requester {
             user: self.broker.access().user().map(str::to_owned),
             group: member.group.to_owned(),
@@ -102,7 +111,7 @@ impl Session {
     }
 
     /// For a member's request. `more_bytes` is what `work` may add to the group.
-    async fn as_member<T: Send + 'static>(
+    pub async fn as_member<T: Send + 'static>(
         &self,
         member: MemberIdentity<'_>,
         more_bytes: usize,
@@ -116,7 +125,7 @@ impl Session {
     }
 
     /// Runs an operator's request. A group that the user may not act on is treated as missing.
-    async fn as_operator<T: Send + 'static>(
+    pub async fn as_operator<T: Send + 'static>(
         &self,
         name: &str,
         member_id: &str,
@@ -198,14 +207,33 @@ impl Session {
             ..Joined::default()
         });
         out.i32(generation)
+            .since(7, |out| out.text(join.protocol_type))
             .text(&protocol)
             .text(&leader)
+            .since(9, |out| out.bool(false))
             .text(&id)
-            .list(members, |out, (id, instance, metadata)| {
+            .structs(members, |out, (id, instance, metadata)| {
                 out.text(&id)
                     .since(5, |out| out.nullable_text(instance.as_deref()))
                     .blob(&metadata)
             });
+    }
+
+    /// It has the id that it gave, or else a fresh one.
+    pub fn new_member(&self, identity: MemberIdentity<'_>, client_id: &str) -> Member {
+        let prefix = identity.instance.unwrap_or(client_id);
+        let addresses = self.supervisor.peer.addresses();
+        Member {
+            id: match identity.id {
+                "" => format!("{prefix:.200}-{}", hex::encode(random_bytes::<16>())),
+                id => id.to_owned(),
+            },
+            instance: identity.instance.map(str::to_owned),
+            user: self.broker.access().user().map(str::to_owned),
+            client_id: client_id.to_owned(),
+            host: addresses.map_or_else(String::new, |(_, theirs)| format!("/{}", theirs.ip())),
+            ..Member::default()
+        }
     }
 
     /// Adds the member to its group. Returns the member's id and its pending reply.
@@ -226,30 +254,9 @@ impl Session {
             .filter(|_| join.protocol_type == "consumer");
         let topics =
             subscriptions.flat_map(|(_, metadata)| subscribed_topics(metadata).unwrap_or_default());
-        let MemberIdentity {
-            group,
-            id,
-            instance,
-            ..
-        } = join.member;
+        let group = join.member.group;
         let is_new = join.member.id.is_empty();
-        let fresh_id = || {
-            format!(
-                "{:.200}-{}",
-                instance.unwrap_or(client_id),
-                hex::encode(random_bytes::<16>())
-            )
-        };
         let member = Member {
-            id: if is_new { fresh_id() } else { id.to_owned() },
-            instance: instance.map(str::to_owned),
-            user: self.broker.access().user().map(str::to_owned),
-            client_id: client_id.to_owned(),
-            host: self
-                .supervisor
-                .peer
-                .addresses()
-                .map_or_else(String::new, |(_, theirs)| format!("/{}", theirs.ip())),
             session_ms: join.session_ms as u64,
             rebalance_ms: join.rebalance_ms.max(*SESSION_MS.start()) as u64,
             protocols: join
@@ -258,12 +265,12 @@ impl Session {
                 .map(|(name, it)| (name.to_string(), Bytes::copy_from_slice(it)))
                 .collect(),
             topics: topics.map(str::to_owned).collect(),
-            ..Member::default()
+            ..self.new_member(join.member, client_id)
         };
         if !may_consume(&self.broker, &member.topics) {
             return Err(ErrorCode::GroupAuthorizationFailed.into());
         }
-        let bytes = member.memory_bytes() + join.protocol_type.len();
+        let bytes = member.memory_bytes() + join.protocol_type.len() + group.len();
         engine_group_name(group)?;
         let member_id = member.id.clone();
         let outline = Member {
@@ -298,12 +305,15 @@ impl Session {
         let wait = self
             .as_member(member, bytes, move |group, member, now| {
                 let assignments = Vec::from_iter(owned.iter().map(|(id, it)| (&**id, &**it)));
-                group.sync(member, &assignments, now)
+                let wait = group.sync(member, &assignments, now)?;
+                Ok((wait, [group.protocol_type.clone(), group.protocol.clone()]))
             })
             .await;
-        let assignment = async { self.wait_in(member, wait?).await }.await;
+        let protocol = wait.as_ref().map(|(_, it)| it.clone()).unwrap_or_default();
+        let assignment = async { self.wait_in(member, wait?.0).await }.await;
         out.throttle_since(1)
             .code(&assignment)
+            .since(5, |out| out.text(&protocol[0]).text(&protocol[1]))
             .blob(&assignment.unwrap_or_default());
     }
 
@@ -313,10 +323,11 @@ impl Session {
     }
 
     /// A commit from a non-member is rejected while any user's members subscribe to one of its
-    /// topics.
+    /// topics. With `trusts_user`, it is not if the caller has a member too.
     pub async fn may_commit<T>(
         &self,
         member: MemberIdentity<'_>,
+        trusts_user: bool,
         offsets: &ByPartition<&str, T>,
     ) -> KafkaResult<()> {
         let topics = BTreeSet::from_iter(offsets.iter().map(|(topic, _)| (*topic).to_owned()));
@@ -325,7 +336,12 @@ impl Session {
             let reads_one = |member: &Member| !member.topics.is_disjoint(&topics);
             group.members.iter().any(reads_one)
         });
-        let check = move |group: &mut Group, now| group.may_commit(requester.identity(), now);
+        let check = move |group: &mut Group, now| {
+            if trusts_user && group.members.iter().any(|it| it.user == requester.user) {
+                return Ok(());
+            }
+            group.may_commit(requester.identity(), now)
+        };
         coordinator::with_group(&self.context, selector, check).await
     }
 
@@ -350,81 +366,9 @@ impl Session {
             out.code(&left.and_then(|mut only| only.remove(0)));
             return;
         }
-        out.code(&left).list(
+        out.code(&left).structs(
             members.iter().zip(left.unwrap_or_default()),
             |out, ((id, instance), left)| out.text(id).nullable_text(*instance).code(&left),
         );
-    }
-
-    pub async fn list_groups(&self, out: &mut ResponseWriter) {
-        // A client asks every broker, and joins the lists.
-        if Brokers::is_asking_a_follower(&self.supervisor) {
-            out.throttle_since(1).i16(0).empty_list();
-            return;
-        }
-        let broker = self.broker.clone();
-        let may_see = move |group: &Group| may_act_on(&broker, group);
-        let mut groups = coordinator::list_groups(&self.context, may_see).await;
-        self.offset_groups()
-            .await
-            .into_keys()
-            .for_each(|name| _ = groups.entry(name).or_insert_with(|| "consumer".to_owned()));
-        out.throttle_since(1)
-            .i16(0)
-            .list(groups, |out, (name, protocol_type)| {
-                out.text(&name).text(&protocol_type)
-            });
-    }
-
-    pub async fn describe_groups(&self, names: Vec<&str>, out: &mut ResponseWriter) {
-        let offset_groups = self.offset_groups().await;
-        let mut groups = Vec::new();
-        for name in BTreeSet::from_iter(names) {
-            let has_offsets = offset_groups.contains_key(name);
-            let describe = move |group: &mut Group, _| Ok(Description::of(group, has_offsets));
-            groups.push((name, self.as_operator(name, "", describe).await));
-        }
-        out.throttle_since(1).list(groups, |out, (name, group)| {
-            out.code(&group).text(name);
-            group.unwrap_or_default().put(out);
-            out.since(3, |out| out.i32(RIGHTS_OMITTED))
-        });
-    }
-
-    pub async fn delete_groups(&self, names: Vec<&str>, out: &mut ResponseWriter) {
-        let mut offset_groups = self.offset_groups().await;
-        let mut deleted = Vec::new();
-        let mut delete = async |name| -> KafkaResult<()> {
-            self.as_operator(name, "", |group, _| {
-                if group.members.is_empty() {
-                    Ok(())
-                } else {
-                    Err(ErrorCode::NonEmptyGroup.into())
-                }
-            })
-            .await?;
-            let offset_groups = offset_groups
-                .remove(name)
-                .ok_or(ErrorCode::GroupIdNotFound)?;
-            let may_delete = offset_groups
-                .iter()
-                .all(|offset_group| offset_group.topic().require(Right::Admin).is_ok());
-            may_delete
-                .then_some(())
-                .ok_or(ErrorCode::GroupAuthorizationFailed)?;
-            for offset_group in offset_groups {
-                offset_group
-                    .delete_async()
-                    .await
-                    .map_err(KafkaError::from)?;
-            }
-            Ok(())
-        };
-        for name in names {
-            deleted.push((name, delete(name).await));
-        }
-        out.throttle_since(0).list(deleted, |out, (name, deleted)| {
-            out.text(name).code(&deleted)
-        });
     }
 }

@@ -1,19 +1,22 @@
-//! The requests that are allowed before login: `ApiVersions`, and SASL with the PLAIN mechanism.
+//! The requests that are allowed before login: `ApiVersions`, and SASL with PLAIN or SCRAM.
 
 use std::time::Duration;
 
 use super::error::{ErrorCode, KafkaResult};
 use super::input::RequestReader;
+use super::scram::{Challenge, ClientFirst};
 use super::wire::fields::ResponseWriter;
 use super::wire::request::{APIS, Api, Request, RequestHeader};
-use crate::model::codec::{Codec, Malformed};
+use crate::model::codec::Malformed;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::connection_policy::{Caller, plain_credentials};
 use crate::server::output::Output;
 use crate::server::supervisor::Supervisor;
+use crate::server::users::scram::Mechanism;
+use crate::shard::ShardRef;
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// A login takes three requests, or four if the first `ApiVersions` uses a version that is too new.
+/// A login takes up to four requests, or five if the first `ApiVersions` uses a version that is too new.
 const MAX_REQUESTS: usize = 8;
 /// The pause before closing. A client that reads the error and the close together may report only
 /// the close.
@@ -56,21 +59,32 @@ pub async fn admit(
     }
     Err(Error::new(
         ErrorKind::Unauthenticated,
-        "this server has users; log in with SASL PLAIN",
+        "this server has users; log in with SASL PLAIN or SCRAM",
     ))
 }
 
 #[derive(Default)]
 pub struct Login {
-    /// The version of the completed SASL handshake. After version 0, the token arrives without a
-    /// request header.
-    handshake: Option<i16>,
+    /// What the next token is for.
+    step: Option<Step>,
+    /// After version 0 of the handshake, tokens arrive without a request header.
+    has_bare_tokens: bool,
     caller: Option<Caller>,
+}
+
+enum Step {
+    Plain,
+    ScramFirst(Mechanism),
+    ScramFinal(Box<Challenge>),
+}
+
+fn refused(cause: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unauthenticated, cause.into())
 }
 
 impl Login {
     pub fn awaits_token(&self) -> bool {
-        self.handshake == Some(0)
+        self.has_bare_tokens && self.step.is_some()
     }
 
     /// Answers a login request. Returns false for any other request. An error ends the connection.
@@ -80,40 +94,34 @@ impl Login {
         frame: &[u8],
         output: &Output,
     ) -> Result<bool> {
-        if self.awaits_token() {
-            Box::pin(self.authenticate(supervisor, frame)).await?;
-            output.push(|out| out.extend([0; 4]));
+        if let Some(step) = self.step.take_if(|_| self.has_bare_tokens) {
+            let reply = Box::pin(self.authenticate(supervisor, step, frame)).await?;
+            let mut out = ResponseWriter::default();
+            out.blob(reply.as_bytes());
+            output.push_frame(out.bytes);
             return Ok(true);
         }
         let head = RequestHeader::parse(frame).map_err(malformed)?;
         supervisor.activity.note_client_name(head.client_id);
-        let mut out = ResponseWriter::new(head.correlation_id, head.version);
-        let mut outcome = Ok(());
-        let api = head
-            .api()
-            .filter(|api| matches!(api, Api::SaslHandshake | Api::SaslAuthenticate));
-        match api
-            .map(|api| head.request(api))
-            .transpose()
-            .map_err(malformed)?
-        {
-            _ if head.key == Api::ApiVersions as i16 => {
-                put_versions(head.api().is_some(), &mut out)
-            }
+        let is_sasl = |api: &Api| matches!(api, Api::SaslHandshake | Api::SaslAuthenticate);
+        let request = head.api.filter(is_sasl).map(|api| head.request(api));
+        let request = request.transpose().map_err(malformed)?;
+        if request.is_none() && head.key != Api::ApiVersions as i16 {
+            return Ok(false);
+        }
+        let mut out = head.response();
+        let mut outcome = Ok(String::new());
+        match request {
             Some(Request::SaslHandshake { mechanism }) => {
-                self.handshake = (mechanism == "PLAIN").then_some(head.version);
-                let offered = self
-                    .handshake
-                    .ok_or(ErrorCode::UnsupportedSaslMechanism.into());
-                out.code(&offered).list(["PLAIN"], ResponseWriter::text);
+                self.shake_hands(supervisor, mechanism, &mut out)
             }
             Some(Request::SaslAuthenticate { token }) => {
-                let told: KafkaResult<()> = match self.handshake {
+                let told: KafkaResult<String> = match self.step.take() {
                     None => {
                         Err(ErrorCode::IllegalSaslState.with_message("a handshake must come first"))
                     }
-                    Some(_) => {
-                        outcome = Box::pin(self.authenticate(supervisor, token)).await;
+                    Some(step) => {
+                        outcome = Box::pin(self.authenticate(supervisor, step, token)).await;
                         outcome.clone().map_err(|error| {
                             ErrorCode::SaslAuthenticationFailed.with_message(error.to_string())
                         })
@@ -121,55 +129,107 @@ impl Login {
                 };
                 out.code(&told)
                     .message(&told)
-                    .blob(&[])
+                    .blob(told.unwrap_or_default().as_bytes())
                     .since(1, |out| out.i64(0));
             }
-            _ => return Ok(false),
+            _ => put_versions(head.api.is_some(), &mut out),
         }
         output.push_frame(out.into_frame());
-        outcome.map(|()| true)
+        outcome.map(|_| true)
     }
 
-    async fn authenticate(&mut self, supervisor: &Supervisor, token: &[u8]) -> Result<()> {
-        let (user, secret) = plain_credentials(token).unwrap_or_default();
-        self.handshake = None;
-        let user = String::from_utf8_lossy(user);
-        if let Some(own) = supervisor
-            .activity
-            .client()
-            .user
+    /// With SCRAM the server proves that it knows the secret too, so that needs users.
+    fn shake_hands(&mut self, supervisor: &Supervisor, wanted: &str, out: &mut ResponseWriter) {
+        let has_users = supervisor.context.connection_policy.users.load().is_some();
+        let scram = Mechanism::ALL.into_iter().filter(|_| has_users);
+        let mut offered = vec![("PLAIN", Step::Plain)];
+        offered.extend(scram.map(|it| (it.name(), Step::ScramFirst(it))));
+        let names = Vec::from_iter(offered.iter().map(|(name, _)| *name));
+        self.step = offered
+            .into_iter()
+            .find(|(name, _)| *name == wanted)
+            .map(|(_, step)| step);
+        self.has_bare_tokens = out.version == 0;
+        let outcome = self
+            .step
             .as_ref()
-            .filter(|it| **it != *user)
-        {
-            let message = format!("this connection is already that of user {own:?}");
-            return Err(Error::new(ErrorKind::Unauthenticated, message));
+            .ok_or(ErrorCode::UnsupportedSaslMechanism.into());
+        out.code(&outcome).list(names, ResponseWriter::text);
+    }
+
+    /// Returns the server's token.
+    async fn authenticate(
+        &mut self,
+        supervisor: &Supervisor,
+        step: Step,
+        token: &[u8],
+    ) -> Result<String> {
+        let user_named = |name: &str| {
+            let users = supervisor.context.connection_policy.users.load();
+            users.as_ref()?.named(name).cloned()
+        };
+        match step {
+            Step::Plain => {
+                let (user, secret) = plain_credentials(token).unwrap_or_default();
+                let user = String::from_utf8_lossy(user);
+                check_same_user(supervisor, &user)?;
+                self.caller = Some(supervisor.log_in(Some((Some(&user), secret))).await?);
+                Ok(String::new())
+            }
+            Step::ScramFirst(mechanism) => {
+                let first = ClientFirst::parse(token);
+                let first = first.ok_or_else(|| refused("the first SCRAM message is not valid"))?;
+                check_same_user(supervisor, &first.user)?;
+                let (challenge, message) = first.challenge(mechanism);
+                self.step = Some(Step::ScramFinal(Box::new(challenge)));
+                Ok(message)
+            }
+            Step::ScramFinal(challenge) => {
+                if let Some(user) = user_named(&challenge.name)
+                    && let Some(message) = challenge.answer(token, &user).await
+                {
+                    self.caller = Some(Caller(Some(ShardRef::new(&user))));
+                    return Ok(message);
+                }
+                supervisor.refuse_login(Some(&challenge.name)).await;
+                Err(refused(
+                    "the user's name or secret is wrong, or the user has no SCRAM keys; \
+                     `tolva user rotate` makes them",
+                ))
+            }
         }
-        self.caller = Some(supervisor.log_in(Some((Some(&user), secret))).await?);
-        Ok(())
+    }
+}
+
+fn check_same_user(supervisor: &Supervisor, user: &str) -> Result<()> {
+    match supervisor
+        .activity
+        .client()
+        .user
+        .as_ref()
+        .filter(|it| ***it != *user)
+    {
+        Some(own) => Err(refused(format!(
+            "this connection is already that of user {own:?}"
+        ))),
+        None => Ok(()),
     }
 }
 
 /// If the request's version is too new, the response uses version 0, and the client asks again.
 fn put_versions(is_offered: bool, out: &mut ResponseWriter) {
-    let is_compact = is_offered && out.version >= 3;
-    out.code(&if is_offered {
-        Ok(())
-    } else {
-        Err(ErrorCode::UnsupportedVersion.into())
+    if !is_offered {
+        out.version = 0;
+    }
+    out.code(
+        &is_offered
+            .then_some(())
+            .ok_or(ErrorCode::UnsupportedVersion.into()),
+    );
+    out.structs(APIS, |out, it| {
+        out.i16(it.api as i16)
+            .i16(*it.versions.start())
+            .i16(*it.versions.end())
     });
-    if is_compact {
-        (APIS.len() as u64 + 1).put(&mut out.bytes)
-    } else {
-        _ = out.i32(APIS.len() as i32)
-    }
-    for (api, versions) in APIS {
-        out.i16(*api as i16)
-            .i16(*versions.start())
-            .i16(*versions.end())
-            .bytes
-            .extend(is_compact.then_some(0));
-    }
-    if is_offered {
-        out.throttle_since(1).bytes.extend(is_compact.then_some(0));
-    }
+    out.throttle_since(1);
 }

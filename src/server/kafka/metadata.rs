@@ -1,12 +1,12 @@
-//! `Metadata` and `FindCoordinator`, which tell a client where to connect.
+//! `Metadata`, `FindCoordinator` and `DescribeCluster`, which tell a client where to connect.
 
 use std::collections::BTreeSet;
 
 use super::brokers::{Brokers, ReplicaState, ids_in};
-use super::error::{ErrorCode, KafkaResult, invalid_as, no_transactions};
+use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::session::Session;
 use super::topics::check_name;
-use super::wire::fields::ResponseWriter;
+use super::wire::fields::{ResponseWriter, TopicRef, Uuid};
 use crate::broker::Topic;
 use crate::model::config::TopicConfig;
 use crate::model::error::ErrorKind;
@@ -14,39 +14,61 @@ use crate::shard::{join_in_steps, yield_if_due};
 
 /// Kafka's value for "authorized operations were not requested".
 pub const RIGHTS_OMITTED: i32 = i32::MIN;
+const CLUSTER_ID: &str = "tolva";
 
 impl Session {
     pub async fn metadata(
         &self,
-        names: Option<Vec<&str>>,
+        wanted: Option<Vec<TopicRef<'_>>>,
         may_create: bool,
         out: &mut ResponseWriter,
     ) {
-        let look_up = async |name: &str| (name.to_owned(), self.find_topic(name, may_create).await);
-        let topics = match names {
-            Some(names) => join_in_steps(BTreeSet::from_iter(names).into_iter().map(look_up)).await,
-            None => {
-                let named = |topic: Topic| Some((topic.name().to_owned(), Ok(topic)));
-                self.broker.list("", usize::MAX, named).await
+        let look_up = async |asked| match asked {
+            TopicRef::Name(name) => self
+                .find_topic(name, may_create)
+                .await
+                .map_err(|it| (asked, it)),
+            TopicRef::Id(_) => self.topic(asked).map_err(|it| (asked, it)),
+        };
+        let topics = match wanted {
+            Some(wanted) => {
+                join_in_steps(BTreeSet::from_iter(wanted).into_iter().map(look_up)).await
             }
+            None => self.broker.list("", usize::MAX, |it| Some(Ok(it))).await,
         };
         let brokers = Brokers::seen_by(&self.supervisor);
-        out.throttle_since(3).list(brokers.listed(), |out, node| {
-            node.put(out).since(1, |out| out.nullable_text(None))
-        });
-        out.since(2, |out| out.text("tolva"))
+        out.throttle_since(3)
+            .structs(brokers.listed(), |out, node| {
+                node.put(out).since(1, |out| out.nullable_text(None))
+            });
+        out.since(2, |out| out.text(CLUSTER_ID))
             .since(1, |out| out.i32(brokers.leader().id));
-        out.i32(topics.len() as i32);
-        for (name, topic) in topics {
-            out.code(&topic).text(&name).since(1, |out| out.bool(false));
-            match topic {
-                Ok(topic) => put_partitions(&topic, &brokers, out),
+        out.count(topics.len());
+        for topic in topics {
+            let (name, id) = match &topic {
+                Ok(topic) => (Some(topic.name()), Uuid::of(topic.id())),
+                Err((TopicRef::Name(name), _)) => (Some(*name), Uuid::default()),
+                Err((TopicRef::Id(id), _)) => ((out.version < 12).then_some(""), *id),
+            };
+            out.i16(
+                topic
+                    .as_ref()
+                    .map_or_else(|(_, error)| error.code as i16, |_| 0),
+            )
+            .nullable_text(name)
+            .since(10, |out| out.uuid(id))
+            .since(1, |out| out.bool(false));
+            match &topic {
+                Ok(topic) => put_partitions(topic, &brokers, out),
                 Err(_) => out.empty_list(),
             };
-            out.since(8, |out| out.i32(RIGHTS_OMITTED));
+            out.since(8, |out| out.i32(RIGHTS_OMITTED)).tags();
             yield_if_due().await;
         }
-        out.since(8, |out| out.i32(RIGHTS_OMITTED));
+        if (8..=10).contains(&out.version) {
+            out.i32(RIGHTS_OMITTED);
+        }
+        out.since(13, |out| out.i16(0));
     }
 
     async fn find_topic(&self, name: &str, may_create: bool) -> KafkaResult<Topic> {
@@ -57,7 +79,9 @@ impl Session {
                     && self.context.connection_policy.kafka.creates_topics =>
             {
                 check_name(name)?;
-                match self.broker.topic_async(name, TopicConfig::stream()).await {
+                let partitions = self.context.connection_policy.kafka.partitions;
+                let config = TopicConfig::stream().partitions(partitions);
+                match self.broker.topic_async(name, config).await {
                     // A consumer that may not create the topic waits for someone else to create it.
                     Err(error) if error.kind() == ErrorKind::Forbidden => {
                         return Err(missing.into());
@@ -70,20 +94,46 @@ impl Session {
         Ok(topic)
     }
 
-    pub fn find_coordinator(&self, is_for_group: bool, out: &mut ResponseWriter) {
-        let found = if is_for_group {
-            Ok(())
-        } else {
-            Err(no_transactions())
+    /// The kinds are 0 for a group and 1 for a transactional id.
+    pub fn find_coordinator(&self, kind: i8, keys: Vec<&str>, out: &mut ResponseWriter) {
+        let found = match kind {
+            0 | 1 => Ok(()),
+            _ => Err(ErrorCode::InvalidRequest.with_message("Tolva has no share groups")),
         };
-        out.throttle_since(1)
+        let brokers = Brokers::seen_by(&self.supervisor);
+        if out.throttle_since(1).version < 4 {
+            brokers
+                .leader()
+                .put(out.code(&found).since(1, |out| out.message(&found)));
+            return;
+        }
+        out.structs(keys, |out, key| {
+            brokers
+                .leader()
+                .put(out.text(key))
+                .code(&found)
+                .message(&found)
+        });
+    }
+
+    pub fn describe_cluster(&self, endpoint_type: i8, out: &mut ResponseWriter) {
+        const BROKERS: i8 = 1;
+        let found = match endpoint_type {
+            BROKERS => Ok(()),
+            _ => Err(ErrorCode::MismatchedEndpointType.with_message("Tolva has only brokers")),
+        };
+        let brokers = Brokers::seen_by(&self.supervisor);
+        out.throttle_since(0)
             .code(&found)
-            .since(1, |out| out.message(&found));
-        if is_for_group {
-            Brokers::seen_by(&self.supervisor).leader().put(out)
-        } else {
-            out.i32(-1).text("").i32(-1)
-        };
+            .message(&found)
+            .since(1, |out| out.i8(BROKERS));
+        out.text(CLUSTER_ID).i32(brokers.leader().id);
+        out.structs(brokers.listed(), |out, node| {
+            node.put(out)
+                .nullable_text(None)
+                .since(2, |out| out.bool(false))
+        });
+        out.i32(RIGHTS_OMITTED);
     }
 }
 
@@ -95,7 +145,7 @@ fn put_partitions<'a>(
     let replicas = brokers.replicas_of(&topic.shared_config());
     let in_sync = ids_in(ReplicaState::InSync, replicas);
     let offline = ids_in(ReplicaState::Offline, replicas);
-    out.list(0..topic.layout().0 as i32, |out, index| {
+    out.structs(0..topic.layout().0 as i32, |out, index| {
         out.i16(0)
             .i32(index)
             .i32(brokers.leader().id)

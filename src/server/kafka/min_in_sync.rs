@@ -5,7 +5,6 @@
 use std::rc::Rc;
 
 use super::brokers::{Brokers, ReplicaState, ids_in};
-use super::configs;
 use super::error::{ErrorCode, KafkaResult};
 use crate::broker::Topic;
 use crate::model::config::Durability;
@@ -22,9 +21,13 @@ pub struct WantedCopies {
 
 impl WantedCopies {
     /// `None` if the confirm is enough. It fails if too few replicas are in sync.
-    pub fn of(context: &Rc<ShardContext>, topic: &Topic, index: u32) -> KafkaResult<Option<Self>> {
+    pub fn of(
+        context: &Rc<ShardContext>,
+        topic: &Topic,
+        index: u32,
+        copies: usize,
+    ) -> KafkaResult<Option<Self>> {
         let config = topic.shared_config();
-        let copies = configs::min_in_sync(&config);
         let confirmed_copies = match config.durability {
             Some(Durability::Memory) => 1,
             _ => majority(context),

@@ -5,19 +5,24 @@
 
 mod brokers;
 mod configs;
+mod consumer_groups;
+mod conversion;
 mod coordinator;
-mod description;
 pub(crate) mod error;
 mod fetch;
+mod group_admin;
 mod groups;
 mod input;
+mod list_offsets;
 mod login;
 mod metadata;
 mod min_in_sync;
 mod offsets;
 mod produce;
+pub(crate) mod scram;
 mod session;
 mod topics;
+mod transactions;
 pub(crate) mod wire;
 
 use std::pin::pin;

@@ -1,31 +1,27 @@
 //! Producing. A batch is stored whole or not at all, at consecutive offsets.
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::error::{ErrorCode, KafkaError, KafkaResult, no_transactions};
+use super::configs::ProduceRules;
+use super::error::{ErrorCode, KafkaResult};
 use super::min_in_sync::WantedCopies;
 use super::session::{PendingProduce, Session};
-use super::wire::compression::Codec;
+use super::wire::batch::RecordBatch;
 use super::wire::fields::ResponseWriter;
-use super::wire::records::RecordBatch;
 use super::wire::request::Produce;
 use crate::broker::{Confirm, Topic};
-use crate::model::error::Error;
-use crate::model::limits::{MAX_BODY_BYTES, MAX_WAIT_MS};
+use crate::model::error::{Error, ErrorKind};
+use crate::model::limits::MAX_WAIT_MS;
 use crate::model::message::EpochSequence;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::model::time::Time;
-use crate::server::memory::{Charge, Pool};
-use crate::server::random_bytes;
+use crate::server::memory::Pool;
 use crate::server::supervisor::Refusable;
 use crate::shard::yield_if_due;
 
-/// The size limit of a batch's decompressed records: the largest body, plus its key and headers.
-pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
 const ALL_REPLICAS: i16 = -1;
 const MAX_REJECTED_BATCHES: usize = 4096;
 
@@ -47,6 +43,14 @@ struct Terms {
 struct Admitted {
     confirm: Confirm<Published>,
     copies: Option<WantedCopies>,
+    append_ms: Option<i64>,
+}
+
+/// What a response says of a batch. Each number is -1 if there is none.
+struct Stored {
+    offset: i64,
+    append_ms: i64,
+    log_start: i64,
 }
 
 /// The last rejected batch of each idempotent producer on a connection. The batches that were
@@ -80,24 +84,10 @@ impl RejectedBatches {
 }
 
 impl Session {
-    /// Producer ids are random, so they are unique without being stored.
-    pub fn init_producer(&self, is_transactional: bool, out: &mut ResponseWriter) {
-        let id = if is_transactional {
-            Err(no_transactions())
-        } else {
-            Ok(i64::from_le_bytes(random_bytes()) & i64::MAX)
-        };
-        out.throttle_since(0)
-            .code(&id)
-            .i64(*id.as_ref().unwrap_or(&-1))
-            .i16(if id.is_ok() { 0 } else { -1 });
-    }
-
     /// Admits the batches. The returned future waits for their confirms and builds the response.
     pub async fn produce(
         &self,
         Produce {
-            is_transactional,
             acks,
             timeout_ms,
             batches,
@@ -114,7 +104,6 @@ impl Session {
             let mut confirms = Vec::with_capacity(partitions.len());
             for (index, batch) in partitions {
                 let confirm = match acks {
-                    _ if is_transactional => Err(no_transactions()),
                     -1..=1 => self.admit(name, index, batch, &mut terms).await,
                     _ => Err(ErrorCode::InvalidRequiredAcks.into()),
                 };
@@ -128,7 +117,7 @@ impl Session {
             for (name, confirms) in admitted {
                 let mut offsets = Vec::with_capacity(confirms.len());
                 for (index, confirm) in confirms {
-                    offsets.push((index, first_offset(confirm).await));
+                    offsets.push((index, await_stored(confirm).await));
                 }
                 stored.push((name, offsets));
             }
@@ -145,12 +134,13 @@ impl Session {
                     )))
                 });
             }
-            out.by_partition(stored, |out, offset| {
-                out.code(&offset)
-                    .i64(*offset.as_ref().unwrap_or(&-1))
-                    .since(2, |out| out.i64(-1));
-                out.since(5, |out| out.i64(-1))
-                    .since(8, |out| out.empty_list().message(&offset))
+            out.by_partition(stored, |out, stored| {
+                let field = |pick: fn(&Stored) -> i64| stored.as_ref().map_or(-1, pick);
+                out.code(&stored)
+                    .i64(field(|it| it.offset))
+                    .since(2, |out| out.i64(field(|it| it.append_ms)))
+                    .since(5, |out| out.i64(field(|it| it.log_start)))
+                    .since(8, |out| out.empty_list().message(&stored))
             });
             out.throttle_since(1);
             Ok(Some(out))
@@ -166,7 +156,7 @@ impl Session {
     ) -> KafkaResult<Admitted> {
         let batch = RecordBatch::parse(bytes)?;
         let storing = async {
-            let (topic, index) = self.partition(name, index)?;
+            let (topic, index) = self.partition(name.into(), index)?;
             self.store(topic, index, &batch, terms).await
         };
         let Some(sequence) = batch.sequence else {
@@ -191,31 +181,23 @@ impl Session {
         terms: &mut Terms,
     ) -> KafkaResult<Admitted> {
         topic.require(Right::Publish)?;
+        let rules = ProduceRules::of(&topic.shared_config());
         let copies = match terms.acks {
-            ALL_REPLICAS => WantedCopies::of(&self.context, &topic, index)?,
+            ALL_REPLICAS => WantedCopies::of(&self.context, &topic, index, rules.min_in_sync)?,
             _ => None,
         };
+        let append_ms = rules.is_append_time.then(|| self.wall_ms());
         let mut charge = self.supervisor.account.charge(Pool::Work);
-        let records = match batch.codec {
-            Some(codec) => Cow::Owned(self.decompress(codec, batch.records, &mut charge).await?),
-            None if batch.records.len() > MAX_RECORDS_BYTES => return Err(too_large()),
-            None => Cow::Borrowed(batch.records),
-        };
-        charge
-            .grow(&self.context, batch.packed_bytes(&records))
+        let converted = self
+            .convert(&topic, batch, &rules, append_ms, &mut charge)
             .await?;
-        let mut packed = Vec::with_capacity(batch.packed_bytes(&records));
-        batch.pack(&records, &mut packed).await?;
-        packed.shrink_to_fit();
         self.supervisor.activity.count_published(batch.count);
-        drop(records);
-        charge.set(packed.len());
         // With `acks=0`, a client does not send a refused batch again.
         let refusable = match terms.acks {
             0 => Refusable::AsLastResort,
             _ => Refusable::on(&topic),
         };
-        let appending = topic.append(index, packed, batch.sequence);
+        let appending = topic.append(index, converted);
         let admitting = self.supervisor.await_topic(refusable, appending);
         let now = self.broker.shared().now();
         let admitted = self.context.wait(terms.until - now, admitting).await;
@@ -223,57 +205,28 @@ impl Session {
             // The request keeps its memory until all of its batches have been answered.
             terms.until = now;
             ErrorCode::RequestTimedOut.with_message("the topic has no room yet")
-        })??;
-        Ok(Admitted { confirm, copies })
-    }
-
-    async fn decompress(
-        &self,
-        codec: Codec,
-        compressed: &[u8],
-        charge: &mut Charge,
-    ) -> KafkaResult<Vec<u8>> {
-        let corrupt = |error| {
-            ErrorCode::CorruptMessage.with_message(format!(
-                "a batch cannot be expanded with {codec:?}: {error}"
-            ))
-        };
-        let mut working = self.supervisor.account.charge(Pool::Work);
-        working
-            .grow(&self.context, codec.working_bytes(compressed))
-            .await?;
-        let mut decompressor = codec.decompressor(compressed).map_err(corrupt)?;
-        let mut records = Vec::new();
-        loop {
-            let before = records.len();
-            let step = decompressor.step_bytes().map_err(corrupt)?;
-            if before + step > MAX_RECORDS_BYTES {
-                return Err(too_large());
-            }
-            if before + step > records.capacity() {
-                let grown = (before + step).max(2 * before).min(MAX_RECORDS_BYTES);
-                charge
-                    .grow(&self.context, grown - records.capacity())
-                    .await?;
-                records.reserve_exact(grown - before);
-            }
-            if !decompressor.step(&mut records).await.map_err(corrupt)? {
-                return Ok(records);
-            }
-            yield_if_due().await;
-        }
+        })?;
+        let confirm = confirm.map_err(|error| match error.kind() {
+            ErrorKind::TooLarge => batch.too_large(error.to_string()),
+            _ => error.into(),
+        })?;
+        Ok(Admitted {
+            confirm,
+            copies,
+            append_ms,
+        })
     }
 }
 
-fn too_large() -> KafkaError {
-    ErrorCode::MessageTooLarge.with_message("a batch's records are over 16 MiB; send fewer at once")
-}
-
-async fn first_offset(admitted: KafkaResult<Admitted>) -> KafkaResult<i64> {
-    let Admitted { confirm, copies } = admitted?;
-    let published = match confirm.await {
+async fn await_stored(admitted: KafkaResult<Admitted>) -> KafkaResult<Stored> {
+    let Admitted {
+        confirm,
+        copies,
+        append_ms,
+    } = admitted?;
+    let appended = match confirm.whole_batch().await {
         // Clients take the usual code for this error to mean that nothing was stored.
-        Err(error) if error.kind() == crate::ErrorKind::OutcomeUnknown => {
+        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
             return Err(ErrorCode::RequestTimedOut.with_message(error.to_string()));
         }
         outcome => outcome?,
@@ -281,5 +234,9 @@ async fn first_offset(admitted: KafkaResult<Admitted>) -> KafkaResult<i64> {
     if let Some(copies) = copies {
         copies.wait().await?;
     }
-    Ok(published.offset.cast_signed())
+    Ok(Stored {
+        offset: appended.published(0)?.offset.cast_signed(),
+        append_ms: append_ms.unwrap_or(-1),
+        log_start: appended.log_start.map_or(-1, |it| it.0.cast_signed()),
+    })
 }

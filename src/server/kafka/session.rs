@@ -14,8 +14,8 @@ use super::error::{ErrorCode, KafkaError, KafkaResult};
 use super::input::RequestReader;
 use super::login::{Login, malformed};
 use super::produce::RejectedBatches;
-use super::wire::fields::{ByPartition, ResponseWriter};
-use super::wire::request::{Request, RequestHeader};
+use super::wire::fields::{ByPartition, ResponseWriter, TopicRef};
+use super::wire::request::{AdminRequest, GroupRequest, Request, RequestHeader};
 use crate::broker::{Broker, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_NAME_BYTES};
@@ -162,9 +162,9 @@ impl Session {
                 format!("API {key} is not offered in version {version}"),
             )
         };
-        let mut out = ResponseWriter::new(head.correlation_id, version);
+        let mut out = head.response();
         match head
-            .request(head.api().ok_or_else(unknown)?)
+            .request(head.api.ok_or_else(unknown)?)
             .map_err(malformed)?
         {
             Request::Produce(produce) => {
@@ -193,42 +193,82 @@ impl Session {
             Request::Metadata { topics, may_create } => {
                 self.metadata(topics, may_create, out).await
             }
-            Request::FindCoordinator { is_for_group } => self.find_coordinator(is_for_group, out),
-            Request::InitProducerId { is_transactional } => {
-                self.init_producer(is_transactional, out)
-            }
+            Request::FindCoordinator { kind, keys } => self.find_coordinator(kind, keys, out),
             Request::Fetch(fetch) => self.fetch(fetch, out).await,
-            Request::ListOffsets(wanted) => self.list_offsets(wanted, out).await,
-            Request::OffsetCommit { member, offsets } => self.commit(member, offsets, out).await,
-            Request::OffsetFetch { group, topics } => self.committed(group, topics, out).await,
-            Request::JoinGroup(join) => self.join(join, client_id, out).await,
-            Request::SyncGroup {
-                member,
-                assignments,
-            } => {
-                self.is_member.set(true);
-                self.sync(member, assignments, out).await
+            Request::ListOffsets { isolation, wanted } => {
+                self.list_offsets(isolation, wanted, out).await
             }
-            Request::Heartbeat(member) => self.heartbeat(member, out).await,
-            Request::LeaveGroup { group, members } => self.leave(group, members, out).await,
-            Request::ListGroups => self.list_groups(out).await,
-            Request::DescribeGroups(groups) => self.describe_groups(groups, out).await,
-            Request::DeleteGroups(groups) => self.delete_groups(groups, out).await,
-            Request::CreateTopics { topics, is_dry_run } => {
-                self.create_topics(topics, is_dry_run, out).await
+            Request::Group(request) => Box::pin(self.answer_group(request, client_id, out)).await,
+            Request::Transaction(request) => {
+                Box::pin(self.answer_transactional(request, out)).await
             }
-            Request::DeleteTopics(names) => self.delete_topics(names, out).await,
-            Request::CreatePartitions { counts, is_dry_run } => {
-                self.create_partitions(counts, is_dry_run, out).await
-            }
-            Request::DeleteRecords(ends) => self.delete_records(ends, out).await,
-            Request::DescribeConfigs(wanted) => self.describe_configs(wanted, out),
-            Request::AlterConfigs(request) => self.alter_configs(request, out).await,
+            Request::Admin(request) => Box::pin(self.answer_admin(request, out)).await,
             Request::ApiVersions
             | Request::SaslHandshake { .. }
             | Request::SaslAuthenticate { .. }
             | Request::Produce(_) => {
                 unreachable!("it has been answered")
+            }
+        }
+    }
+
+    async fn answer_group(
+        &self,
+        request: GroupRequest<'_>,
+        client_id: &str,
+        out: &mut ResponseWriter,
+    ) {
+        if matches!(
+            request,
+            GroupRequest::Sync { .. } | GroupRequest::ConsumerHeartbeat(_)
+        ) {
+            self.is_member.set(true);
+        }
+        match request {
+            GroupRequest::Join(join) => self.join(join, client_id, out).await,
+            GroupRequest::Sync {
+                member,
+                assignments,
+            } => self.sync(member, assignments, out).await,
+            GroupRequest::Heartbeat(member) => self.heartbeat(member, out).await,
+            GroupRequest::Leave { group, members } => self.leave(group, members, out).await,
+            GroupRequest::ConsumerHeartbeat(it) => {
+                self.consumer_heartbeat(it, client_id, out).await
+            }
+            GroupRequest::CommitOffsets { member, offsets } => {
+                self.commit(member, offsets, out).await
+            }
+            GroupRequest::FetchOffsets {
+                queries,
+                needs_stable,
+            } => self.committed(queries, needs_stable, out).await,
+            GroupRequest::DeleteOffsets { group, partitions } => {
+                self.delete_offsets(group, partitions, out).await
+            }
+            GroupRequest::List { states, types } => self.list_groups(&states, &types, out).await,
+            GroupRequest::Describe(groups) => self.describe_groups(groups, out).await,
+            GroupRequest::DescribeConsumers(groups) => {
+                self.describe_consumer_groups(groups, out).await
+            }
+            GroupRequest::Delete(groups) => self.delete_groups(groups, out).await,
+        }
+    }
+
+    async fn answer_admin(&self, request: AdminRequest<'_>, out: &mut ResponseWriter) {
+        match request {
+            AdminRequest::CreateTopics { topics, is_dry_run } => {
+                self.create_topics(topics, is_dry_run, out).await
+            }
+            AdminRequest::DeleteTopics(topics) => self.delete_topics(topics, out).await,
+            AdminRequest::CreatePartitions { counts, is_dry_run } => {
+                self.create_partitions(counts, is_dry_run, out).await
+            }
+            AdminRequest::DeleteRecords(ends) => self.delete_records(ends, out).await,
+            AdminRequest::DescribeConfigs(wanted) => self.describe_configs(wanted, out).await,
+            AdminRequest::AlterConfigs(request) => self.alter_configs(request, out).await,
+            AdminRequest::DescribeLogDirs(wanted) => self.describe_log_dirs(wanted, out).await,
+            AdminRequest::DescribeCluster { endpoint_type } => {
+                self.describe_cluster(endpoint_type, out)
             }
         }
     }
@@ -242,16 +282,22 @@ impl Session {
         }
     }
 
-    /// Finds a partition. The error has no message, because that would repeat the topic's name for
-    /// every partition.
-    pub fn partition(&self, topic: &str, index: i32) -> KafkaResult<(Topic, u32)> {
-        let name = Some(topic)
-            .filter(|name| name.len() <= LONGEST_NAME_BYTES)
-            .ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        let topic = self
-            .broker
-            .open_topic(name)
-            .map_err(|error| KafkaError::from(error).code)?;
+    /// The error has no message, because that would repeat the topic's name for every partition.
+    pub fn topic(&self, topic: TopicRef<'_>) -> KafkaResult<Topic> {
+        match topic {
+            TopicRef::Name(name) if name.len() > LONGEST_NAME_BYTES => {
+                Err(ErrorCode::UnknownTopicOrPartition.into())
+            }
+            TopicRef::Name(name) => {
+                (self.broker.open_topic(name)).map_err(|error| KafkaError::from(error).code.into())
+            }
+            TopicRef::Id(id) => (id.topic().and_then(|id| self.broker.topic_by_id(id)))
+                .ok_or(ErrorCode::UnknownTopicId.into()),
+        }
+    }
+
+    pub fn partition(&self, topic: TopicRef<'_>, index: i32) -> KafkaResult<(Topic, u32)> {
+        let topic = self.topic(topic)?;
         let index = u32::try_from(index)
             .ok()
             .filter(|index| *index < topic.layout().0);
@@ -262,24 +308,24 @@ impl Session {
 
     /// Runs `work` for each partition that a request names, up to `at_once` at a time. A partition
     /// that is named twice gets an error the second time.
-    pub async fn for_partitions<'a, T: Copy, U>(
+    pub async fn for_partitions<'a, Name: Copy + Into<TopicRef<'a>>, T: Copy, U>(
         &self,
-        topics: &ByPartition<&'a str, T>,
+        topics: &ByPartition<Name, T>,
         at_once: usize,
         work: impl AsyncFn(Topic, u32, T) -> KafkaResult<U>,
-    ) -> ByPartition<&'a str, KafkaResult<U>> {
+    ) -> ByPartition<Name, KafkaResult<U>> {
         let mut seen = BTreeSet::new();
         let work = &work;
         let entries = topics
             .iter()
             .flat_map(|(name, partitions)| partitions.iter().map(move |entry| (*name, *entry)));
         let calls = entries.map(|(name, (index, item))| {
-            let found = self.partition(name, index).and_then(|(topic, index)| {
-                match seen.insert((topic.id(), index)) {
+            let found = self
+                .partition(name.into(), index)
+                .and_then(|(topic, index)| match seen.insert((topic.id(), index)) {
                     true => Ok((topic, index)),
                     false => Err(ErrorCode::InvalidRequest.into()),
-                }
-            });
+                });
             async move {
                 (
                     index,

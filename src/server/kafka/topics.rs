@@ -1,17 +1,19 @@
-//! `CreateTopics`, `DeleteTopics`, `CreatePartitions` and `DeleteRecords`.
+//! `CreateTopics`, `DeleteTopics`, `CreatePartitions`, `DeleteRecords` and `DescribeLogDirs`.
+
+use std::sync::Arc;
 
 use super::brokers::Brokers;
 use super::configs;
 use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::session::{CONCURRENT_PARTITIONS, Session};
-use super::wire::fields::{ByPartition, ResponseWriter};
+use super::wire::fields::{ByPartition, ResponseWriter, TopicRef, Uuid};
 use super::wire::request::NewTopic;
 use crate::broker::Topic;
 use crate::model::config::{Position, TopicConfig};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::limits::MAX_PARTITIONS;
 use crate::model::rights::Right;
-use crate::shard::join_in_steps;
+use crate::shard::{join_in_steps, yield_if_due};
 
 /// Kafka's rule for topic names. It applies only to topics that are created through this protocol.
 pub fn check_name(name: &str) -> KafkaResult<()> {
@@ -72,22 +74,46 @@ impl Session {
                 .map(async |topic| (topic.name, self.create(topic, is_dry_run).await)),
         )
         .await;
-        out.throttle_since(2).list(made, |out, (name, made)| {
+        let brokers = Brokers::of(&self.context);
+        out.throttle_since(2).count(made.len());
+        for (name, made) in made {
+            let id = made.as_ref().map_or(Uuid::default(), |(id, _)| *id);
             out.text(name)
+                .since(7, |out| out.uuid(id))
                 .code(&made)
-                .since(1, |out| out.message(&made))
-        });
+                .since(1, |out| out.message(&made));
+            match &made {
+                _ if out.version < 5 => {}
+                Ok((_, config)) => {
+                    out.i32(config.partitions.cast_signed())
+                        .i16(brokers.replicas_of(config).len() as i16);
+                    configs::put_created(config, out);
+                }
+                Err(_) => _ = out.i32(-1).i16(-1).empty_list(),
+            }
+            out.tags();
+            yield_if_due().await;
+        }
     }
 
-    async fn create(&self, new: &NewTopic<'_>, is_dry_run: bool) -> KafkaResult<()> {
+    async fn create(
+        &self,
+        new: &NewTopic<'_>,
+        is_dry_run: bool,
+    ) -> KafkaResult<(Uuid, Arc<TopicConfig>)> {
         self.broker.access().require(Right::Admin, new.name)?;
         check_name(new.name)?;
         let brokers = Brokers::of(&self.context);
         check_replicas(new, &brokers)?;
-        let count = if new.partitions == -1 {
-            new.placements.len().max(1) as i32
-        } else {
-            new.partitions
+        let count = match (new.partitions, new.placements.len()) {
+            (-1, 0) => self
+                .context
+                .connection_policy
+                .kafka
+                .partitions
+                .cast_signed(),
+            (-1, placed) => placed as i32,
+            (count, _) => count,
         };
         let mut config = TopicConfig::stream().partitions(check_count(count, 1)?);
         configs::apply(&mut config, &new.settings, brokers.all().len())
@@ -97,15 +123,13 @@ impl Session {
             format!("the topic {:?} exists already", new.name),
         );
         let made = match is_dry_run {
-            true => self
-                .broker
-                .open_topic(new.name)
-                .map_or(Ok(()), |_| Err(exists)),
+            true if self.broker.open_topic(new.name).is_ok() => Err(exists),
+            true => config.check().map(|()| (Uuid::default(), Arc::new(config))),
             false => self
                 .broker
                 .declare_topic(new.name, None, |it| it.map_or(Ok(config), |_| Err(exists)))
                 .await
-                .map(drop),
+                .map(|topic| (Uuid::of(topic.id()), Arc::new(topic.config()))),
         };
         made.map_err(|error| {
             invalid_as(if error.kind() == ErrorKind::Conflict {
@@ -116,19 +140,24 @@ impl Session {
         })
     }
 
-    pub async fn delete_topics(&self, names: Vec<&str>, out: &mut ResponseWriter) {
-        let delete = async |name| -> KafkaResult<()> {
-            Ok(self.broker.open_topic(name)?.delete_async().await?)
+    pub async fn delete_topics(&self, topics: Vec<TopicRef<'_>>, out: &mut ResponseWriter) {
+        let delete = async |asked| -> KafkaResult<Topic> {
+            let topic = self.topic(asked)?;
+            topic.delete_async().await?;
+            Ok(topic)
         };
-        let deleted = join_in_steps(
-            names
-                .into_iter()
-                .map(async |name| (name, delete(name).await)),
-        )
-        .await;
-        out.throttle_since(1).list(deleted, |out, (name, deleted)| {
-            out.text(name).code(&deleted)
-        });
+        let deleted =
+            join_in_steps(topics.into_iter().map(async |it| (it, delete(it).await))).await;
+        out.throttle_since(1)
+            .structs(deleted, |out, (asked, deleted)| {
+                let (name, id) = match (&deleted, asked) {
+                    (Ok(topic), _) => (Some(topic.name()), Uuid::of(topic.id())),
+                    (_, TopicRef::Name(name)) => (Some(name), Uuid::default()),
+                    (_, TopicRef::Id(id)) => (None, id),
+                };
+                out.nullable_text(name).since(6, |out| out.uuid(id));
+                out.code(&deleted).since(5, |out| out.message(&deleted))
+            });
     }
 
     pub async fn create_partitions(
@@ -152,7 +181,7 @@ impl Session {
                 .map(async |(name, count)| (name, grow(name, count).await)),
         )
         .await;
-        out.throttle_since(0).list(grown, |out, (name, grown)| {
+        out.throttle_since(0).structs(grown, |out, (name, grown)| {
             out.text(name).code(&grown).message(&grown)
         });
     }
@@ -196,4 +225,37 @@ impl Session {
             out.i64(*start.as_ref().unwrap_or(&-1)).code(&start)
         });
     }
+
+    /// There is one directory. A partition's size is that of its messages when they are expanded.
+    pub async fn describe_log_dirs(
+        &self,
+        wanted: Option<ByPartition<&str, ()>>,
+        out: &mut ResponseWriter,
+    ) {
+        let all = match wanted {
+            Some(_) => Vec::new(),
+            None => self.broker.list("", usize::MAX, Some).await,
+        };
+        let wanted = wanted.unwrap_or_else(|| all.iter().map(every_partition).collect());
+        let measure = async |topic: Topic, index, ()| Ok(topic.partition_bytes(index).await?);
+        let mut sizes = self
+            .for_partitions(&wanted, CONCURRENT_PARTITIONS, measure)
+            .await;
+        sizes.retain_mut(|(_, partitions)| {
+            partitions.retain(|(_, size)| size.is_ok());
+            !partitions.is_empty()
+        });
+        out.throttle_since(0).since(3, |out| out.i16(0));
+        out.structs([sizes], |out, sizes| {
+            out.i16(0).text("tolva").by_partition(sizes, |out, size| {
+                out.i64(size.unwrap_or(0).cast_signed()).i64(0).bool(false)
+            });
+            out.since(4, |out| out.i64(-1).i64(-1))
+        });
+    }
+}
+
+pub fn every_partition(topic: &Topic) -> (&str, Vec<(i32, ())>) {
+    let indexes = 0..topic.layout().0.cast_signed();
+    (topic.name(), indexes.map(|it| (it, ())).collect())
 }

@@ -5,6 +5,7 @@
 
 mod permissions;
 mod salted_hash;
+pub mod scram;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -27,10 +28,11 @@ use crate::model::rights::{Grant, Rights};
 use crate::text;
 
 const GRANT_KEYS: [&str; 5] = ["publish", "consume", "admin", "monitor", "namespaces"];
-const OWN_KEYS: [&str; 7] = [
+const OWN_KEYS: [&str; 8] = [
     "name",
     "secret",
     "secret_sha256",
+    "scram",
     "password_hash",
     "certificate",
     "grant",
@@ -54,6 +56,7 @@ pub struct User {
     digest: Option<Digest>,
     /// For a user that has come from RabbitMQ.
     password_hash: Option<SaltedHash>,
+    pub scram: Option<scram::StoredKeys>,
     pub certificate: Option<String>,
     /// A signature can be checked only with the secret itself.
     pub secret: Option<String>,
@@ -219,7 +222,7 @@ impl Users {
                     &user.password_hash,
                     &user.secret,
                     &user.certificate,
-                )
+                ) && it.scram == user.scram
             };
             if let Some(kept) = old.by_name.get(name).filter(is_same) {
                 *user = kept.clone();
@@ -296,6 +299,9 @@ impl User {
             rights,
             digest,
             password_hash,
+            scram: text("scram")?
+                .zip(digest)
+                .and_then(|(it, digest)| scram::StoredKeys::parse(it, &digest)),
             certificate,
             secret,
             is_revoked: AtomicBool::new(false),

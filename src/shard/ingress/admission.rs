@@ -216,6 +216,12 @@ impl TopicAdmission {
         Ok(need)
     }
 
+    /// Has later publishes wait for messages that were admitted ahead of the rate. Only the topic's
+    /// home shard may call this.
+    pub fn overdraw_rate(&self, messages: usize) {
+        self.capacity().overdraw_rate(messages);
+    }
+
     /// Gives back credit after a refusal. It wakes no one, or a blocked producer would keep waking
     /// itself. The same thing blocks whoever was refused meanwhile, and its end wakes them all.
     pub fn unreserve(&self, reserved: Credit) {

@@ -1,6 +1,8 @@
 //! Messages on their way to a partition. A batch becomes a block of the log as it is, and its
 //! messages share one promise.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::capacity::Credit;
@@ -8,6 +10,7 @@ use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::model::time::Time;
+use crate::records::CompressedRecords;
 use crate::shard::local::PublisherId;
 use crate::shard::promise::{BatchEntry, Resolver};
 
@@ -20,6 +23,8 @@ pub struct Batch {
     /// How many messages have been added one by one.
     count: u32,
     pub numbering: Numbering,
+    /// The same messages as their producer compressed them.
+    pub compressed: Option<Arc<CompressedRecords>>,
     /// What its messages have taken of the topic's capacity, and of the memory budget.
     pub reserved: Credit,
     pub memory_bytes: usize,
@@ -55,6 +60,7 @@ impl Batch {
             packed,
             count: 0,
             numbering: whole.numbering,
+            compressed: None,
             reserved: whole.reserved,
             memory_bytes: whole.bytes,
             resolver: Resolver::default(),

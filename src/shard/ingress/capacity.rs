@@ -120,6 +120,12 @@ impl AddAssign for Credit {
 }
 
 impl Capacity {
+    pub fn overdraw_rate(&self, tokens: usize) {
+        if let Some(bucket) = &mut *lock(&self.rate) {
+            bucket.overdraw(tokens);
+        }
+    }
+
     pub fn set_rate(&self, per_sec: Option<f64>) {
         let mut rate = lock(&self.rate);
         *rate = Bucket::reconfigured(*rate, per_sec);

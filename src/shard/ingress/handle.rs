@@ -22,6 +22,7 @@ use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::model::stored::Published;
+use crate::records::CompressedRecords;
 use crate::shard::command::PartitionCommand;
 use crate::shard::local::{self, PublisherId};
 use crate::shard::operation::{PendingOperation, Request};
@@ -254,9 +255,19 @@ impl PartitionHandle {
         whole: WholeBatch,
         pack: impl FnOnce() -> Vec<u8>,
     ) -> Result<BatchEntry<Appended>, Refusal> {
+        self.post_compressed(whole, None, pack)
+    }
+
+    /// The same, for messages that may have come `compressed`. `whole` counts both forms.
+    pub fn post_compressed(
+        &self,
+        whole: WholeBatch,
+        compressed: Option<Arc<CompressedRecords>>,
+        pack: impl FnOnce() -> Vec<u8>,
+    ) -> Result<BatchEntry<Appended>, Refusal> {
         let _section = CriticalSection::enter();
         self.charge_whole(whole.bytes)?;
-        self.post_charged(whole, pack())
+        self.post_charged(whole, pack(), compressed)
             .inspect_err(|_| self.release_whole(whole.bytes))
     }
 
@@ -285,8 +296,10 @@ impl PartitionHandle {
         &self,
         whole: WholeBatch,
         packed: Vec<u8>,
+        compressed: Option<Arc<CompressedRecords>>,
     ) -> Result<BatchEntry<Appended>, Refusal> {
-        let batch = Batch::whole(whole, packed, self.admission.shared.now());
+        let mut batch = Batch::whole(whole, packed, self.admission.shared.now());
+        batch.compressed = compressed;
         let entry = batch.first_entry();
         if let Some(local) = local::if_remote(self.shard) {
             local.post_whole(self.id, batch);

@@ -46,7 +46,7 @@ impl<'a> LargeMessage<'a> {
         let mut packed = Vec::new();
         pack_in_steps(&self.message, &mut packed).await;
         let whole = self.whole.expect("it is posted once");
-        let entry = self.handle.post_charged(whole, packed)?;
+        let entry = self.handle.post_charged(whole, packed, None)?;
         self.whole = None;
         Ok(entry)
     }

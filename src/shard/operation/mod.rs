@@ -17,16 +17,18 @@ use bytes::Bytes;
 
 pub(super) use self::pending::{FinishedOperation, PendingOperation};
 use crate::model::config::Retention;
+use crate::model::error::Result;
 use crate::model::ids::{ConnectionId, GroupId, Offset};
-use crate::model::message::{EpochSequence, Sequence};
+use crate::model::message::{EpochSequence, ProducerEpoch, Sequence};
 use crate::model::outcome::Appended;
 use crate::model::receipt::{Receipt, Token};
 use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
 use crate::partition::{
-    FetchResult, FoundStatus, Intervention, Move, MoveCause, MoveId, MoveSequence, MoveSource,
-    Page, Search, StoredPosition, TransactionAttemptId, TransactionKeyRef, TransactionRecord,
+    FetchOptions, FetchResult, FoundPosition, FoundStatus, Intervention, Isolation, LogBounds,
+    Move, MoveCause, MoveId, MoveSequence, MoveSource, Page, Search, StoredPosition,
+    TransactionAttemptId, TransactionKeyRef, TransactionRecord,
 };
 
 /// One kind of [`Operation`], which ties it to the type of its reply.
@@ -91,8 +93,11 @@ operations! {
     FindLastOffset { end: Offset } -> Option<Offset>;
     /// A page of what a group has yet to settle, or with no group, of what is retained.
     Read { group: Option<GroupId>, from: Offset, max_messages: usize } -> Page;
-    /// Messages in their packed form. With no size, only the bounds of the log.
-    Fetch { from: Offset, max_bytes: Option<usize> } -> FetchResult;
+    GetBounds {} -> LogBounds;
+    /// Messages in their packed or compressed form.
+    Fetch { from: Offset, options: FetchOptions } -> FetchResult;
+    /// Replies once a fetch would get past `from`.
+    AwaitFetch { from: Offset, isolation: Isolation } -> ();
     /// Replies once there is a message at or after `from`.
     AwaitMessages { from: Offset } -> ();
     /// The sequence number that a Kafka batch of `count` records would have, if it is acceptable.
@@ -139,9 +144,10 @@ operations! {
 
     // Stored positions.
 
-    GetPosition { group: GroupId } -> Option<StoredPosition>;
+    GetPosition { group: GroupId } -> FoundPosition;
     /// Replies with whether the group had no position here before.
-    SetPosition { group: GroupId, offset: i64, metadata: String } -> bool;
+    SetPosition { group: GroupId, position: StoredPosition } -> bool;
+    ForgetPosition { group: GroupId } -> ();
     /// Replies with whether the group is left with no position here.
     ForgetStalePosition { group: GroupId, age_ms: u64 } -> bool;
 
@@ -173,6 +179,15 @@ operations! {
     CommitWrite { attempt: TransactionAttemptId, keeps_placement: bool } -> Option<Appended>;
     DropWrite { attempt: TransactionAttemptId } -> ();
     CountPreparedMessages {} -> u64;
+
+    // A participant in a transactional producer's transaction.
+
+    BeginTransaction { producer: ProducerEpoch } -> ();
+    /// Replies with whether the group has no position here yet.
+    StagePosition { producer: ProducerEpoch, group: GroupId, position: Option<StoredPosition> } -> Result<bool>;
+    /// Replies once all that the partition has stored is synced.
+    SyncTransaction {} -> ();
+    EndTransaction { producer: u64, commits: bool } -> ();
 
     // The coordinator of a transaction.
 

@@ -74,7 +74,9 @@ impl Operation {
             | Self::Locate(_)
             | Self::FindEventTime(_)
             | Self::FindLastOffset(_)
+            | Self::GetBounds(_)
             | Self::Fetch(_)
+            | Self::AwaitFetch(_)
             | Self::AwaitMessages(_)
             | Self::NumberBatch(_)
             | Self::CountKept(_)
@@ -104,7 +106,9 @@ impl Operation {
             Self::MakeMessageDue(request) => {
                 Requirements::of_group(request.group).changing_messages()
             }
-            Self::SetPosition(_) | Self::ForgetStalePosition(_) => none.durable(),
+            Self::SetPosition(_) | Self::ForgetPosition(_) | Self::ForgetStalePosition(_) => {
+                none.durable()
+            }
 
             // Each side of a move acts only on what the other cannot lose in a crash.
             Self::GetPendingMoves(request) => Requirements::of_group(request.group).synced(),
@@ -118,6 +122,15 @@ impl Operation {
             Self::DiscardDeadLetters(request) => {
                 Requirements::of_group(request.group).changing_messages()
             }
+
+            // Its coordinator has stored it, and begins it again after a crash.
+            Self::BeginTransaction(_) => none,
+            Self::StagePosition(_) | Self::SyncTransaction(_) => none.synced(),
+            // Fetches and evictions may be waiting for it.
+            Self::EndTransaction(_) => Requirements {
+                needs_another_poll: true,
+                ..none.synced()
+            },
 
             // The three syncs of two-phase commit.
             Self::PrepareWrite(_) | Self::CommitWrite(_) => none.synced(),

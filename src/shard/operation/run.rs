@@ -44,7 +44,12 @@ impl Operation {
                 Reply::FindLastOffset(partition.retained().last_below(it.end))
             }
             Self::Read(it) => Reply::Read(partition.read(it.group, it.from, it.max_messages)?),
-            Self::Fetch(it) => Reply::Fetch(partition.fetch(it.from, it.max_bytes)?),
+            Self::GetBounds(_) => Reply::GetBounds(partition.bounds()),
+            Self::Fetch(it) => Reply::Fetch(partition.fetch(it.from, it.options)?),
+            Self::AwaitFetch(it) => {
+                wait_unless(partition.bounds().end_under(it.isolation) > it.from)?;
+                Reply::AwaitFetch(())
+            }
             Self::AwaitMessages(it) => {
                 wait_unless(partition.has_messages_from(it.from))?;
                 Reply::AwaitMessages(())
@@ -77,9 +82,13 @@ impl Operation {
             Self::Seek(it) => Reply::Seek(it.run(partition, now)?),
             Self::CountSkipped(it) => Reply::CountSkipped(it.run(partition)?),
 
-            Self::GetPosition(it) => Reply::GetPosition(partition.position(it.group).cloned()),
+            Self::GetPosition(it) => Reply::GetPosition(partition.find_position(it.group)),
             Self::SetPosition(it) => {
-                Reply::SetPosition(partition.set_position(it.group, it.offset, &it.metadata, now))
+                Reply::SetPosition(partition.set_position(it.group, it.position.clone(), now))
+            }
+            Self::ForgetPosition(it) => {
+                partition.forget_position(it.group, now);
+                Reply::ForgetPosition(())
             }
             Self::ForgetStalePosition(it) => Reply::ForgetStalePosition(
                 partition.forget_stale_position(it.group, it.age_ms, now),
@@ -144,6 +153,20 @@ impl Operation {
             }
             Self::CountPreparedMessages(_) => {
                 Reply::CountPreparedMessages(partition.prepared_usage().messages)
+            }
+
+            Self::BeginTransaction(it) => {
+                partition.begin_transaction(it.producer, now);
+                Reply::BeginTransaction(())
+            }
+            Self::StagePosition(it) => {
+                let position = it.position.clone();
+                Reply::StagePosition(partition.stage_position(it.producer, it.group, position, now))
+            }
+            Self::SyncTransaction(_) => Reply::SyncTransaction(()),
+            Self::EndTransaction(it) => {
+                partition.end_transaction(it.producer, it.commits, now);
+                Reply::EndTransaction(())
             }
 
             Self::LockTransaction(it) => Reply::LockTransaction(it.run(partition)?),

@@ -67,7 +67,7 @@ impl PartitionPoll<'_> {
         }
         let end = partition.end();
         let droppable_end = if config.counts_leased {
-            end
+            end.min(partition.undecided_from())
         } else {
             droppable_end
         };

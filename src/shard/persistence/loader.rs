@@ -94,7 +94,9 @@ impl Loader {
         let loader = &store.loader;
         let mut scratch = Scratch::default();
         while let Some((id, offset)) = { loader.queue.borrow_mut().pop_front() } {
-            let blocks = loader.read_with_retries(&shard, id, offset).await;
+            let blocks = loader
+                .read_with_retries(&shard, id, offset, load_bytes(&shard))
+                .await;
             store.cache.evict(&shard);
             shard.partitions.with(id, |runtime| {
                 finish_load(&shard, runtime, offset, blocks);
@@ -106,10 +108,16 @@ impl Loader {
     }
 
     /// A partition that is fenced off gets one try, so that it holds up no other's loads.
-    async fn read_with_retries(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Load {
+    pub async fn read_with_retries(
+        &self,
+        shard: &Rc<Shard>,
+        id: PartitionId,
+        offset: Offset,
+        bytes: u64,
+    ) -> Load {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
-            let load = self.read(shard, id, offset).await;
+            let load = self.read_about(shard, id, offset, bytes).await;
             let may_pass = matches!(&load, Err(fault) if fault.error.kind() == ErrorKind::Io)
                 && shard.partitions.with(id, |it| it.fence.is_raised()) == Some(false);
             match delays.next() {
@@ -120,6 +128,16 @@ impl Loader {
     }
 
     pub async fn read(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Load {
+        self.read_about(shard, id, offset, load_bytes(shard)).await
+    }
+
+    async fn read_about(
+        &self,
+        shard: &Rc<Shard>,
+        id: PartitionId,
+        offset: Offset,
+        bytes: u64,
+    ) -> Load {
         let segment = shard.partitions.with(id, |runtime| {
             let mut segments = runtime.segments.iter();
             segments.find(|it| it.range.contains(&offset)).cloned()
@@ -133,12 +151,15 @@ impl Loader {
             });
         };
         let store = shard.expect_store();
-        let bytes = (store.sizes.ring_bytes / LOAD_SHARE).min(MAX_LOAD_BYTES) as u64;
         let _open = OpenSegment::new(self, segment.number);
         let read = async || store.segments.read(id, &segment, offset, bytes).await;
         let blocks = disk_space::retry_when_full(shard, read).await;
         blocks.map_err(|error| SegmentFault::at(&segment, offset, error))
     }
+}
+
+fn load_bytes(shard: &Shard) -> u64 {
+    (shard.expect_store().sizes.ring_bytes / LOAD_SHARE).min(MAX_LOAD_BYTES) as u64
 }
 
 /// Marks a segment as being read. A snapshot's read may be cancelled, and a mark that stayed would

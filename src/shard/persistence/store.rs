@@ -56,7 +56,9 @@ impl Store {
             return None;
         }
         let retained = runtime.partition.retained();
-        self.segments.plan_compaction(&runtime.segments, retained)
+        let retention = runtime.partition.retention();
+        self.segments
+            .plan_compaction(&runtime.segments, retained, retention)
     }
 
     /// For a partition that has been deleted.

@@ -8,11 +8,13 @@
 
 mod at_most_once;
 mod capacity;
+mod compaction;
 mod drop_oldest;
 mod exchanges;
 mod expected;
 mod expiry;
 mod numbered;
+mod producers;
 mod pub_sub;
 mod purge;
 mod rates;
@@ -43,6 +45,8 @@ pub fn choose(sim: &Sim) -> Vec<Rc<dyn Scenario>> {
     let mut scenarios: Vec<Rc<dyn Scenario>> = vec![
         Rc::new(at_most_once::AtMostOnce::new(sim)),
         Rc::new(capacity::Capacity::new(sim)),
+        Rc::new(compaction::Compaction::new(sim)),
+        Rc::new(producers::Producers::new(sim)),
         Rc::new(drop_oldest::DropOldest::new(sim)),
         Rc::new(exchanges::Exchanges::default()),
         Rc::new(expiry::Expiry::new(sim)),

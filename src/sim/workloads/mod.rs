@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::client::{Client, Phase};
 use super::scenarios;
+use crate::broker::transactions::producers::TOPIC as PRODUCERS_TOPIC;
 use crate::limits::TRANSACTION_WINDOW_MS;
 use crate::runtime::Host;
 use crate::{ErrorKind, Result};
@@ -40,6 +41,10 @@ pub async fn drain(client: &Client) -> Result<()> {
     check_all(client).await?;
     client.allowed_errors.add(ErrorKind::NotFound);
     for topic in client.broker.topics("", usize::MAX) {
+        topic.delete_async().await?;
+    }
+    // It would keep each transactional id for a week.
+    if let Ok(topic) = client.broker.internal().open_topic(PRODUCERS_TOPIC) {
         topic.delete_async().await?;
     }
     client.stop_loops();

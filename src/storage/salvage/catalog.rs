@@ -124,7 +124,7 @@ impl Survey {
             Some(topic) => topic,
             None if partitions().all(|it| it.partition.retained().is_empty()) => return,
             None => {
-                let is_stream = partitions().any(|it| it.retention() == Retention::Limits);
+                let is_stream = partitions().any(|it| it.retention() != Retention::Acked);
                 let retention = if is_stream {
                     Retention::Limits
                 } else {

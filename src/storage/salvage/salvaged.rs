@@ -50,6 +50,7 @@ impl SalvagedPartition {
             Boot {
                 epoch: Epoch(0),
                 seed: 0,
+                is_restored: false,
             },
         );
         Self {

@@ -6,6 +6,7 @@ import os
 import signal
 from pathlib import Path
 
+import exactly_once
 import kafka_replicas
 from clients import Boto3, Celery, Kafka, Pika, Rust
 from nodes import HOSTS, Nodes
@@ -24,6 +25,7 @@ def wait_until_all_go_on(clients):
 
 def run(nodes, failovers):
     kafka_replicas.check(nodes)
+    exactly_once.check(nodes, failovers)
     clients = [Pika(), Celery(), Boto3(), Kafka(), Rust()]
     wait_until_all_go_on(clients)
     for stop_signal in itertools.islice(itertools.cycle([signal.SIGKILL, signal.SIGTERM]), failovers):

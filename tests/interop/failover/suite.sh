@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# pika, Celery, boto3, confluent-kafka and the Rust client against three nodes, through failovers and a partition.
+# pika, Celery, boto3, confluent-kafka, Java's Kafka client and the Rust client against three nodes, through failovers
+# and a partition.
 #
 #   tests/interop/run failover                   the linters, and two failovers
 #   tests/interop/run failover --failovers 10    that many
@@ -8,6 +9,9 @@
 here=$PWD/tests/interop/failover
 use_python "$here/requirements.txt"
 lint_or_format_python "$here" "$@"
+# shellcheck source=tests/interop/java/use.sh
+source tests/interop/java/use.sh
+use_java
 if ! command -v ip >/dev/null || ! command -v nft >/dev/null; then
     apt_install iproute2 nftables
 fi
@@ -20,4 +24,4 @@ at_exit remove_data
 # It has namespaces of its own, so no client can reach beyond loopback, and no process or rule outlives it.
 as_root unshare --net --pid --fork --kill-child --mount-proc \
     env -i PATH="$PATH:/usr/sbin" TOLVA="$TOLVA" PYTHONPATH="$here/..:$here" PYTHONDONTWRITEBYTECODE=1 \
-    AWS_EC2_METADATA_DISABLED=true python "$here/main.py" "${scratch:?}" "$@"
+    CLASSPATH="$CLASSPATH" AWS_EC2_METADATA_DISABLED=true python "$here/main.py" "${scratch:?}" "$@"

@@ -25,7 +25,6 @@ NAMES = {
     "acks": ("acks", "acks"),
     "codec": ("compression.type", "compression_type"),
     "idempotent": ("enable.idempotence", "enable_idempotence"),
-    "transactional_id": ("transactional.id", "transactional_id"),
     "group": ("group.id", "group_id"),
     "start": ("auto.offset.reset", "auto_offset_reset"),
     "session_ms": ("session.timeout.ms", "session_timeout_ms"),
@@ -89,8 +88,6 @@ class Confluent(Client):
                 raise KafkaException(error)
 
         producer, errors = Producer(librdkafka_settings(options), error_cb=check_login), []
-        if "transactional_id" in options:
-            producer.init_transactions()
         for record in records:
             fields = encoded(record) | {"timestamp": record.timestamp or 0}
             producer.produce(options["topic"], **fields, on_delivery=lambda error, _: errors.append(error))
@@ -121,8 +118,6 @@ class KafkaPython(Client):
 
         patience = {"bootstrap_timeout_ms": options["bootstrap_ms"]} if "bootstrap_ms" in options else {}
         with closing(KafkaProducer(**python_settings(options), **patience)) as producer:
-            if "transactional_id" in options:
-                producer.init_transactions()
             for sent in [producer.send(options["topic"], **encoded(it), timestamp_ms=it.timestamp) for it in records]:
                 sent.get()
 

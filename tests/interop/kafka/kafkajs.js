@@ -13,7 +13,11 @@ const { topic, group: groupId } = options;
 const kafka = new Kafka({
   brokers: [options.address],
   ssl: options.ca_file && { ca: readFileSync(options.ca_file) },
-  sasl: options.user && { mechanism: 'plain', username: options.user, password: options.secret },
+  sasl: options.user && {
+    mechanism: options.mechanism.toLowerCase(),
+    username: options.user,
+    password: options.secret,
+  },
   // It would log among the records.
   logLevel: logLevel.WARN,
   logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
@@ -25,9 +29,8 @@ async function produce() {
     for (const [name, text] of pairs) (headers[name] ??= []).push(text);
     return { key, value, headers, timestamp: timestamp ?? undefined };
   });
-  const producer = kafka.producer({ idempotent: options.idempotent, transactionalId: options.transactional_id });
+  const producer = kafka.producer({ idempotent: options.idempotent });
   await producer.connect();
-  if (options.transactional_id) await producer.transaction();
   const compression = options.codec && CompressionTypes[options.codec.toUpperCase()];
   while (messages.length) {
     await producer.send({ topic, compression, acks: options.acks, messages: messages.splice(0, RECORDS_PER_SEND) });

@@ -10,7 +10,14 @@ from urllib.request import Request, urlopen
 
 import pytest
 from clients import CLIENTS, Record, librdkafka_settings
-from confluent_kafka import Consumer, ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupState,
+    ConsumerGroupTopicPartitions,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic
 from server import Server, eventually
 
@@ -33,6 +40,9 @@ class Broker(Server):
         member = Member(client, self.options(group=GROUP, start="earliest", **options))
         self.cleanups.callback(member.kill)
         return member
+
+    def producer(self, settings=None, **options):
+        return Producer(librdkafka_settings(self.options(**options)) | (settings or {}))
 
     def consumer(self, settings=None, **options):
         """One in this process, which is closed when the test ends."""
@@ -127,6 +137,23 @@ def take(consumer, count):
     messages = []
     eventually(lambda: messages.extend(consumer.consume(count - len(messages), 0.05)) or len(messages) == count)
     assert not any(message.error() for message in messages), [message.error() for message in messages]
+    return messages
+
+
+def send(producer, value, key=None, **fields):
+    """Returns the stored message, or else the error."""
+    outcomes = []
+    producer.produce(TOPIC, value, key, on_delivery=lambda *outcome: outcomes.append(outcome), **fields)
+    producer.flush()
+    return outcomes[0][0] or outcomes[0][1]
+
+
+def read_to_end(broker, settings=None, offset=0):
+    reader = broker.reader(offset, {"enable.partition.eof": True, "auto.offset.reset": "error"} | (settings or {}))
+    messages = []
+    while not (message := eventually(lambda: reader.consume(1, 0.05))[0]).error():
+        messages.append(message)
+    assert message.error().name() == "_PARTITION_EOF", message.error()
     return messages
 
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The Kafka front end against confluent-kafka, kafka-python, aiokafka, kafkajs and kcat.
+# The Kafka front end against confluent-kafka, kafka-python, aiokafka, kafkajs, kcat and Java's client.
 #
 #   tests/interop/run kafka              the linters, and then all of those
 #   tests/interop/run kafka OPTION...    the tests alone; the options go to pytest, such as -k kafkajs
@@ -10,6 +10,9 @@
 here=$PWD/tests/interop/kafka
 use_python "$here/requirements.txt"
 use_node "$here"
+# shellcheck source=tests/interop/java/use.sh
+source tests/interop/java/use.sh
+use_java
 cd "$here" || exit
 lint_or_format "$@"
 

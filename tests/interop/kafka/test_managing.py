@@ -71,15 +71,6 @@ def test_retention_configs_are_the_topics_limits(broker):
     assert configs(broker).items() >= {"retention.ms": "-1", "retention.bytes": "1000000"}.items()
 
 
-def test_compaction_is_refused_by_name(broker):
-    at_creation = refusal(broker.create, config={"cleanup.policy": "compact"})
-    broker.create(config={"cleanup.policy": "delete"})
-    for error in (at_creation, refusal(alter, broker, "cleanup.policy", "compact")):
-        assert error.code() == KafkaError.INVALID_CONFIG
-        assert "compact" in error.str()
-    assert configs(broker)["cleanup.policy"] == "delete"
-
-
 def test_deleted_records_stay_deleted(broker):
     def delete_before(offset):
         return result(broker.admin.delete_records([TopicPartition(TOPIC, 0, offset)])).low_watermark

@@ -6,7 +6,6 @@ import threading
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
-import pytest
 from clients import Record
 from confluent_kafka import Producer
 from rig import TOPIC, numbered, take, texts, values
@@ -98,9 +97,3 @@ def test_an_idempotent_producer_leaves_no_duplicate_or_gap_across_a_crash(unstar
     assert relay.crashed
     assert broker.stored() == len(sent)
     assert texts(take(broker.reader(), len(sent))) == values(sent)
-
-
-@pytest.mark.timeout(20)
-def test_a_transactional_producer_is_refused_at_once(broker, client):
-    with pytest.raises(Exception, match="(?i)transactional.?id.?authorization"):
-        broker.produce(numbered([1]), client, transactional_id="transfer", idempotent=True)

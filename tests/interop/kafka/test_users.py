@@ -1,12 +1,13 @@
 """Logins, rights and TLS."""
 
 import subprocess
+from hashlib import sha256
 
 import pytest
 from clients import librdkafka_settings
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
-from rig import TOPIC, next_error, numbered, refusal, result, take, texts, values
+from rig import TOPIC, next_error, numbered, refusal, result, send, take, texts, values
 from server import eventually
 
 RIGHTS = {
@@ -125,3 +126,47 @@ def test_a_client_logs_in_with_its_certificate(unstarted_broker):
     result(user.create_topics([NewTopic(TOPIC, 1)]))
     denied = refusal(result, user.create_topics([NewTopic("payroll", 1)]))
     assert denied.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_a_user_logs_in_with_scram(broker, logins, client, mechanism):
+    broker.produce(numbered([1]), client, **logins["owner"] | {"mechanism": mechanism})
+    assert texts(take(broker.reader(**logins["worker"]), 1)) == ["1"]
+
+
+def test_scram_takes_only_the_current_secret(unstarted_broker, logins):
+    broker = unstarted_broker
+    plain = logins["owner"] | {"user": "a=b,c", "secret": broker.add_user("a=b,c", "--plain", *RIGHTS["owner"])}
+    # The secret's hash is replaced by hand, and the old SCRAM keys are left in the file.
+    users, old = broker.directory / "users.toml", logins["sender"]["secret"]
+    users.write_text(users.read_text().replace(sha256(old.encode()).hexdigest(), sha256(b"new").hexdigest()))
+    broker.start()
+    scram = {"mechanism": "SCRAM-SHA-256"}
+    broker.produce(numbered([1]), **plain | scram)
+    for login in logins["sender"], logins["owner"] | {"secret": old}, logins["owner"] | {"user": "nobody"}:
+        assert "secret is wrong" in refusal(broker.produce, numbered([1]), **login | scram).str()
+
+
+def test_no_user_can_fence_off_the_producer_of_another(broker, logins):
+    owner, sender = (broker.producer({"transactional.id": "t"}, **logins[it]) for it in ("owner", "sender"))
+    owner.init_transactions()
+    owner.begin_transaction()
+    send(owner, "a")
+    sender.init_transactions()
+    owner.commit_transaction()
+    assert texts(take(broker.reader(**logins["worker"]), 1)) == ["a"]
+
+
+def test_a_member_with_no_topics_yet_is_hidden_from_other_users(broker, logins):
+    settings = librdkafka_settings(broker.options(**logins["owner"]))
+    waiting = Consumer(settings | {"group.id": "private", "group.protocol": "consumer"})
+    waiting.subscribe(["^private.*"])
+    owner, worker = admin(broker, logins["owner"]), admin(broker, logins["worker"])
+
+    def groups_of(client):
+        waiting.poll(0.02)
+        return [it.group_id for it in client.list_consumer_groups().result().valid]
+
+    eventually(lambda: groups_of(owner) == ["private"])
+    assert groups_of(worker) == []
+    waiting.close()

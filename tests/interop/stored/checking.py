@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparing import after_restore, as_counted_now, differences
+from comparing import after_restore, as_counted_now, differences, is_of_open_transaction
 from fixture import BACKUP, DATA, unpack
 from fronts import PROTOCOLS, Fronts, tolva
 from server import PATIENCE_SECS, Server
@@ -26,6 +26,7 @@ def check(folder, scratch):
             try:
                 if data_dir == RESTORED:
                     tolva(directory, "restore", BACKUP, "--data-dir", data_dir)
+                    steps = [step for step in steps if not is_of_open_transaction(step)]
                     steps = [step | {"expect": after_restore(step, steps)} for step in steps]
                 tolva(directory, "check", "--data-dir", data_dir)
                 faults = serve_and_compare(directory, data_dir, steps)

@@ -45,6 +45,11 @@ def as_counted_now(step):
     return step
 
 
+def is_of_open_transaction(step):
+    """A restore aborts the one that the scene `kafka_transactions` leaves open."""
+    return "-ledger" in json.dumps(step["ask"])
+
+
 def after_restore(step, steps):
     """What a step expects of a restored backup, where a partition's end has moved on to a fresh offset."""
     fresh = {AT_LEAST: FRESH_OFFSET}

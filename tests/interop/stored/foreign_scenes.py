@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from comparing import AT_LEAST
+from kafka_wire import GZIP, TRANSACTIONAL
 from pika import BasicProperties
 from server import eventually
 
@@ -63,6 +64,22 @@ def kafka(stage):
         ((epoch, len(records)), {"error": 0, "offset": len(records)}),
     ]:
         stage.probe("kafka", "produce", topic, producer, *turn, records, expect=expect)
+
+
+def kafka_transactions(stage):
+    """The first is aborted, and the second is still open. Its batch is compressed."""
+    topic, kafka = stage.make("topics", "ledger", retention="limits"), stage.fronts.kafka
+    for value in "aborted", "open":
+        producer = kafka("begin", topic.name, topic.name, "billing", 7)
+        records = [["key", value * 6]] * 4
+        assert kafka("produce", topic.name, *producer, 0, records, GZIP | TRANSACTIONAL)["error"] == 0
+        if value == "aborted":
+            assert kafka("end", topic.name, *producer, False)["error"] == 0
+    stage.probe("kafka", "committed", topic.name, "billing", expect={"offset": -1})
+    stage.probe("kafka", "end", topic.name, *producer, True, expect={"error": 0})
+    stage.probe("kafka", "committed", topic.name, "billing", expect={"offset": 7})
+    expected = [{"offset": offset, "body": "open" * 6} for offset in range(4, 8)]
+    stage.probe("http", "GET", f"{topic.path}/messages", expect={"messages": expected})
 
 
 def kafka_backlog(stage):
@@ -126,4 +143,4 @@ def schema_registry(stage):
     topic.probe("messages", {"error": {"code": "invalid"}}, body="no header")
 
 
-FOREIGN_SCENES = [amqp_properties, amqp_deaths, kafka, kafka_backlog, sqs, schema_registry]
+FOREIGN_SCENES = [amqp_properties, amqp_deaths, kafka, kafka_transactions, kafka_backlog, sqs, schema_registry]

@@ -137,6 +137,13 @@ def stream(stage):
     stage.command("send", topic.name, "by the native protocol")
 
 
+def compaction(stage):
+    topic = stage.make("topics", "compacted", retention="compacted", compactionLagMs=0)
+    topic.publish("old", "new", orderingKey="kept")
+    topic.publish("deleted", None, orderingKey="gone")
+    topic.await_stats(messages=2)
+
+
 def reserved_offsets(stage):
     queue = stage.queue("written", durability="write")
     (last,) = queue.publish("seen before its sync")
@@ -163,6 +170,7 @@ def exchanges(stage):
     by_key = stage.make("exchanges", "by-key", type="topic", alternate=rest.name)
     by_header = stage.make("exchanges", "by-header", type="headers", autoDelete=True)
     stage.make("exchanges", "direct").post("bindings", queue=queue.name, key="exact")
+    stage.make("exchanges", "ring", type="consistentHash", hashHeader="a").post("bindings", queue=queue.name, key="2")
     stage.make("exchanges", "deleted").delete()
     by_key.post("bindings", queue=queue.name, key="*.paid")
     by_key.post("bindings", exchange=by_header.name, key="eu.#")
@@ -242,6 +250,7 @@ SCENES = [
     unfinished_move,
     replay_to_one_group,
     stream,
+    compaction,
     reserved_offsets,
     schemas,
     exchanges,

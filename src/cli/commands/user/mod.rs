@@ -301,9 +301,11 @@ impl SecretStorage {
         user.remove("password_hash");
         if self.plain || user.contains_key("secret") {
             user.remove("secret_sha256");
+            user.remove("scram");
             user["secret"] = value(&secret);
         } else {
             user["secret_sha256"] = value(hex::encode(digest_of(secret.as_bytes())));
+            user["scram"] = value(crate::server::StoredKeys::text_for(secret.as_bytes()));
         }
         Ok(secret)
     }

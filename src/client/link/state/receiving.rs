@@ -90,6 +90,7 @@ impl LinkState {
             }) => {
                 let stored = |topic| {
                     Ok(Appended {
+                        log_start: None,
                         partition: PartitionId { topic, index },
                         first,
                         repeats,

@@ -147,7 +147,8 @@ impl OffsetSet {
 
     /// The highest member below `end`.
     pub fn last_below(&self, end: Offset) -> Option<Offset> {
-        self.chunks.iter().rev().find_map(|chunk| {
+        let below = self.chunks.partition_point(|chunk| chunk.start() < end);
+        self.chunks.range(..below).rev().find_map(|chunk| {
             let candidates = (chunk.start().0..chunk.end().min(end).0).rev();
             candidates.map(Offset).find(|it| chunk.contains(*it))
         })

@@ -132,14 +132,11 @@ impl Writer<'_> {
         if is_transient(&own.topic.labels) {
             return;
         }
-        let is_stream = own.topic.retention == Retention::Limits;
-        let default = if is_stream {
-            TopicConfig::stream()
-        } else {
-            TopicConfig::default()
-        };
-        let mut fields = self.settings(&*own.topic, &default);
-        fields.extend(is_stream.then(|| ("retention".to_owned(), json!(Retention::Limits))));
+        let retention = own.topic.retention;
+        let mut fields = self.settings(&*own.topic, &TopicConfig::with_defaults_of(retention));
+        if retention != Retention::Acked {
+            fields.insert("retention".to_owned(), json!(retention));
+        }
         let schemas = topic.schemas();
         fields.extend((!schemas.is_empty()).then(|| ("schemas".to_owned(), json!(schemas))));
         let of_group = |config: &GroupConfig| self.settings(config, &GroupConfig::default());

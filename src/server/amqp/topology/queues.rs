@@ -141,7 +141,9 @@ impl VirtualHost {
     async fn create(&self, name: &str, config: QueueConfig) -> Outcome<Topic> {
         let topic = match config.topic.retention {
             Retention::Acked => self.broker.queue_async(name, config).await?.topic().clone(),
-            Retention::Limits => self.broker.topic_async(name, config.topic).await?,
+            Retention::Limits | Retention::Compacted => {
+                self.broker.topic_async(name, config.topic).await?
+            }
         };
         if QueueAttributes::of(&topic).owner() == Some(&self.client_id) {
             self.exclusive

@@ -1,5 +1,6 @@
 //! The state machine of one consumer group, under Kafka's classic rebalance protocol. It has no
-//! clock: each call is given the time.
+//! clock: each call is given the time. A group whose members have the consumer protocol leaves the rest to
+//! its [`Reconciler`].
 //!
 //! | Stage   | The group waits for                           | It then goes on to |
 //! |---------|-----------------------------------------------|--------------------|
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
+use super::reconciler::{Beat, BeatReply, Consumer, Reconciler, Subscription};
 use crate::model::time::Time;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};
 use crate::server::kafka::wire::request::MemberIdentity;
@@ -18,7 +20,7 @@ use crate::server::kafka::wire::request::MemberIdentity;
 /// A new group waits this long for more members, so that those which start together need one
 /// rebalance.
 const INITIAL_REBALANCE_DELAY_MS: u64 = 200;
-const MAX_MEMBERS: usize = 4096;
+pub const MAX_MEMBERS: usize = 4096;
 
 /// A reply that may have to wait for other members. If its sender is dropped, the member must
 /// rejoin.
@@ -31,6 +33,7 @@ pub struct Group {
     pub members: Vec<Member>,
     pub protocol_type: String,
     pub protocol: String,
+    pub reconciler: Reconciler,
     generation: i32,
     stage: GroupState,
 }
@@ -63,6 +66,8 @@ pub struct Member {
     pub last_heartbeat: Time,
     pub joining: ReplySender<Joined>,
     pub syncing: ReplySender<Bytes>,
+    /// Only under the consumer protocol.
+    pub consumer: Option<Box<Consumer>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -92,8 +97,10 @@ impl Member {
             .protocols
             .iter()
             .map(|(name, metadata)| name.len() + metadata.len());
-        let names = self.client_id.len() + self.instance.as_ref().map_or(0, String::len);
+        let names =
+            self.id.len() + self.client_id.len() + self.instance.as_ref().map_or(0, String::len);
         1024 + names
+            + self.consumer.as_deref().map_or(0, Consumer::memory_bytes)
             + self.assignment.len()
             + protocols
                 .chain(self.topics.iter().map(String::len))
@@ -107,7 +114,11 @@ impl Member {
         if self.joining.is_some() || self.syncing.is_some() {
             Time::NEVER
         } else {
-            self.last_heartbeat.plus_ms(self.session_ms)
+            let deadline = self
+                .consumer
+                .as_deref()
+                .map_or(Time::NEVER, Consumer::deadline);
+            self.last_heartbeat.plus_ms(self.session_ms).min(deadline)
         }
     }
 
@@ -118,8 +129,36 @@ impl Member {
 }
 
 impl Group {
+    /// All of its members have the same protocol.
+    pub fn has_consumer_protocol(&self) -> bool {
+        self.members.first().is_some_and(|it| it.consumer.is_some())
+    }
+
+    pub fn subscription_of(&self, id: &str) -> KafkaResult<&Subscription> {
+        let consumer = self.members[self.find(id, None)?].consumer.as_deref();
+        Ok(consumer.ok_or(ErrorCode::UnknownMemberId)?.subscription())
+    }
+
+    /// A heartbeat of the consumer protocol.
+    pub fn beat(&mut self, beat: Beat, now: Time) -> KafkaResult<BeatReply> {
+        if !self.members.is_empty() && !self.has_consumer_protocol() {
+            let cause = "the group has members with group.protocol=classic; stop those first";
+            return Err(ErrorCode::GroupIdNotFound.with_message(cause));
+        }
+        // Its last classic member may just have expired.
+        self.stage = GroupState::Stable;
+        let reply = self.reconciler.beat(&mut self.members, beat, now);
+        "consumer".clone_into(&mut self.protocol_type);
+        self.reconciler
+            .assignor()
+            .name()
+            .clone_into(&mut self.protocol);
+        reply
+    }
+
     pub fn state(&self) -> &'static str {
         match self.stage {
+            _ if self.has_consumer_protocol() => self.reconciler.state(&self.members),
             GroupState::Joining { .. } => "PreparingRebalance",
             GroupState::Syncing { .. } => "CompletingRebalance",
             GroupState::Stable => "Stable",
@@ -194,7 +233,9 @@ impl Group {
     }
 
     fn rebalance(&mut self, now: Time) {
-        if !matches!(self.stage, GroupState::Joining { .. }) {
+        if self.has_consumer_protocol() {
+            self.reconciler.note_departure();
+        } else if !matches!(self.stage, GroupState::Joining { .. }) {
             let not_before = if self.generation == 0 {
                 now.plus_ms(INITIAL_REBALANCE_DELAY_MS)
             } else {
@@ -296,7 +337,7 @@ impl Group {
     /// Finds a member of this generation, and notes that it is alive.
     fn record_heartbeat(&mut self, identity: MemberIdentity<'_>, now: Time) -> KafkaResult<usize> {
         let at = self.find(identity.id, identity.instance)?;
-        if identity.generation != self.generation {
+        if identity.generation != self.generation || self.has_consumer_protocol() {
             return Err(ErrorCode::IllegalGeneration.into());
         }
         self.members[at].last_heartbeat = now;
@@ -311,6 +352,9 @@ impl Group {
         protocol_type: &str,
         now: Time,
     ) -> KafkaResult<PendingReply<Joined>> {
+        if self.has_consumer_protocol() {
+            return Err(ErrorCode::InconsistentGroupProtocol.into());
+        }
         let instance = member.instance.as_deref();
         let place = if is_new {
             self.find_static_member(instance)
@@ -435,6 +479,9 @@ impl Group {
     pub fn may_commit(&mut self, identity: MemberIdentity<'_>, now: Time) -> KafkaResult<()> {
         if identity.generation < 0 && self.members.is_empty() {
             return Ok(());
+        }
+        if let Some(consumer) = &self.members[self.find(identity.id, identity.instance)?].consumer {
+            return consumer.check_commit(identity.generation);
         }
         self.record_heartbeat(identity, now)?;
         if matches!(self.stage, GroupState::Syncing { .. }) {

@@ -5,7 +5,9 @@
 //! have the same name, so that one user cannot lock another out of it. A request's [`Selector`]
 //! chooses among them.
 
+mod assignor;
 mod group;
+mod reconciler;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +19,9 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+pub use self::assignor::Assignor;
 pub use self::group::{Group, Joined, Member, PendingReply};
+pub use self::reconciler::{Beat, BeatReply, NamedPartitions, Subscription};
 use crate::model::time::Time;
 use crate::server::context::ShardContext;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};
@@ -49,6 +53,36 @@ struct Groups {
     /// The memory of every shard's groups.
     total_bytes: Arc<CreditCounter>,
     sweep_at: Time,
+}
+
+/// A group as a list shows it.
+pub struct GroupSummary {
+    pub protocol_type: String,
+    pub state: &'static str,
+    pub kind: &'static str,
+}
+
+impl GroupSummary {
+    fn of(group: &Group) -> Self {
+        Self {
+            protocol_type: group.protocol_type.clone(),
+            state: group.state(),
+            kind: if group.has_consumer_protocol() {
+                "consumer"
+            } else {
+                "classic"
+            },
+        }
+    }
+
+    /// For a group that has only offsets.
+    pub fn empty() -> Self {
+        Self {
+            protocol_type: "consumer".to_owned(),
+            state: "Empty",
+            kind: "classic",
+        }
+    }
 }
 
 /// Which group a request is for.
@@ -88,18 +122,18 @@ pub async fn with_group<T: Send + 'static>(
     asked.await.ok_or(ErrorCode::CoordinatorNotAvailable)?
 }
 
-/// The name and protocol type of each group that `keep` accepts.
+/// Each group that `keep` accepts.
 pub async fn list_groups(
     context: &Rc<ShardContext>,
     keep: impl Fn(&Group) -> bool + Clone + Send + 'static,
-) -> BTreeMap<String, String> {
+) -> BTreeMap<String, GroupSummary> {
     let list = |shard| {
         let keep = keep.clone();
         context.ask(shard, move |owner| {
             let mut groups = owner.kafka.0.borrow_mut();
             groups.sweep(owner);
             let kept = groups.by_name.iter().filter(|(_, (group, _))| keep(group));
-            kept.map(|((name, _), (group, _))| (name.clone(), group.protocol_type.clone()))
+            kept.map(|((name, _), (group, _))| (name.clone(), GroupSummary::of(group)))
                 .collect::<Vec<_>>()
         })
     };
@@ -124,6 +158,13 @@ fn owner_of(context: &ShardContext, name: &str) -> usize {
 
 fn memory_limit(shared: &Shared) -> usize {
     shared.budget.total() / BUDGET_SHARE
+}
+
+fn charge_for(name: &str, group: &Group) -> usize {
+    match group.members.is_empty() {
+        true => 0,
+        false => name.len() + group.memory_bytes(),
+    }
 }
 
 fn named(name: &str) -> RangeInclusive<(String, u64)> {
@@ -170,7 +211,7 @@ impl Groups {
         group.tick(now);
         let outcome = work(&mut group, now);
         let after = if more_bytes > 0 || members != group.members.len() {
-            group.memory_bytes()
+            charge_for(&key.0, &group)
         } else {
             before
         };
@@ -199,9 +240,9 @@ impl Groups {
     fn sweep(&mut self, context: &ShardContext) {
         let now = context.broker.shared().now();
         self.sweep_at = now.plus_ms(SWEEP_MS);
-        self.by_name.retain(|_, (group, bytes)| {
+        self.by_name.retain(|(name, _), (group, bytes)| {
             group.tick(now);
-            *bytes = group.memory_bytes();
+            *bytes = charge_for(name, group);
             !group.members.is_empty()
         });
         let bytes = self.by_name.values().map(|(_, bytes)| bytes).sum();

@@ -1,7 +1,6 @@
-//! Encodes and decodes Kafka's protocol. Nothing here does I/O, and nothing is allocated for a
-//! length or a count before its bytes have arrived.
+//! Kafka's encoding: fields, requests and record batches. Nothing here does I/O.
 
-pub mod compression;
+pub mod batch;
 pub mod fields;
-pub mod records;
+pub mod record_writer;
 pub mod request;
