@@ -47,6 +47,7 @@ pub struct Schema {
 pub struct SchemaReference {
     /// For Protobuf, the path that imports it. For JSON Schema, the URI that a `$ref` in the schema
     /// itself would give for it. For Avro it is only a label, since types are found by their names.
+    #[cfg_attr(feature = "server", schemars(with = "crate::model::json_schema::Name"))]
     pub name: String,
     /// Its source.
     #[serde(rename = "schema")]

@@ -21,7 +21,7 @@ BEYOND_A_SCHEMA = [
     r"which cannot change",
     # It compares two fields, or two query parameters.
     r"backoff.initialMs is \d+; it must be from 0",
-    r"which needs one partition",
+    r"which needs one partition|need one partition, and not",
     r"needs countsLeased to be false",
     r"maxMessages is 0; it must be at least 1",
     r"hashHeader is only for",
@@ -38,6 +38,7 @@ BEYOND_A_SCHEMA = [
     r"the schema is (empty|not usable as)",
     r"as an export writes it|is not base64|headers\[\d+\]\[0\]: invalid type",
     r"setting for a policy",
+    r"is not a key of a RabbitMQ policy|is not a valid regular expression",
     r'"line \d+: |the file is empty',
     # To a schema 1.0 is 1, but a header keeps its type.
     r"too large for a header's number",
