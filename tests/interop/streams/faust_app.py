@@ -21,7 +21,7 @@ counts = app.topic("counts", key_type=bytes, value_serializer="json")
 
 @app.agent(app.topic("words", key_type=bytes, value_serializer="json"))
 async def count(stream):
-    async for word, _ in stream.items():
+    async for word, _ in stream.items():  # noqa: PERF102, since a stream is no dict and has no keys()
         table[word.decode()] += 1
         await counts.send(key=word, value=table[word.decode()])
 
