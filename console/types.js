@@ -1,4 +1,4 @@
-// The shapes of the API's replies, as far as the console reads them. docs/http.md describes each field.
+// The shapes of the API's replies, as far as the console reads them. docs/reference/http.md describes each field.
 
 /**
  * @typedef {'visible' | 'inFlight' | 'delayed' | 'lag' | 'oldestVisibleAgeMs' | 'deadLetters' | 'acked' | 'retries'

@@ -3,7 +3,7 @@
 #     docker build -f deploy/Dockerfile -t tolva .
 #     docker run -v tolva:/var/lib/tolva -p 127.0.0.1:7680-7681:7680-7681 tolva serve --insecure
 #
-# docs/deploy.md has the rest.
+# docs/guides/deploy.md has the rest.
 
 FROM rust:1-bookworm AS build
 WORKDIR /src

@@ -132,9 +132,9 @@ pub use worker::{Failure, Job, Worker};
 struct Readme;
 
 #[cfg(all(doctest, feature = "client"))]
-#[doc = include_str!("../docs/client.md")]
+#[doc = include_str!("../docs/guides/client.md")]
 struct ClientManual;
 
 #[cfg(all(doctest, feature = "engine"))]
-#[doc = include_str!("../docs/transactions.md")]
+#[doc = include_str!("../docs/guides/transactions.md")]
 struct TransactionsManual;

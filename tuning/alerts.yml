@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. docs/operations.md says what to do about each.
+# Alert rules for Prometheus. docs/guides/operations.md says what to do about each.
 # The thresholds are starting points, and TolvaDown expects the scrape job to be named tolva.
 
 groups:

@@ -72,7 +72,7 @@ struct Options {
     /// Adds this to each round trip between a cluster's nodes. It needs unshare, ip and nft.
     #[arg(long, value_parser = humantime::parse_duration)]
     node_round_trip: Option<Duration>,
-    /// Where to draw the chart [default: docs/peers.svg, unless something was left out]
+    /// Where to draw the chart [default: docs/reference/peers.svg, unless something was left out]
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
     /// Give Tolva's own CPU time and allocations for each message instead.
@@ -140,8 +140,8 @@ impl Options {
         );
         println!("{caption} Each figure is of {:?}.", self.duration);
         tables::print(&results, &self.classes, &self.jobs);
-        let readme_chart =
-            is_whole.then(|| concat!(env!("CARGO_MANIFEST_DIR"), "/docs/peers.svg").into());
+        let readme_chart = is_whole
+            .then(|| concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/peers.svg").into());
         if let Some(path) = self.chart.clone().or(readme_chart) {
             std::fs::write(
                 &path,

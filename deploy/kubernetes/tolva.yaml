@@ -1,4 +1,4 @@
-# Three nodes. Apply init.yaml first, and name your own image in both. See docs/deploy.md.
+# Three nodes. Apply init.yaml first, and name your own image in both. See docs/guides/deploy.md.
 apiVersion: v1
 kind: Service
 metadata:

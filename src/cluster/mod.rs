@@ -3,7 +3,7 @@
 //! The catalog is one Raft group, and the partitions are spread over a fixed number of others,
 //! called *stripes*. The catalog's leader takes over as the *primary*, and runs the engine as a
 //! lone broker does, with the stripes as its log. The others are *standbys*, and replay that log.
-//! docs/architecture.md follows one message through it.
+//! docs/reference/architecture.md follows one message through it.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -1,4 +1,5 @@
-//! The frames of the native protocol, which `docs/protocol.md` specifies. Nothing here does I/O.
+//! The frames of the native protocol, which `docs/reference/protocol.md` specifies. Nothing here
+//! does I/O.
 //!
 //! ```text
 //! length: u32 | id: varint | operation: u8 | fields | rest

@@ -1,4 +1,4 @@
-//! Tests the example frames in `docs/protocol.md`, and a round trip of every operation.
+//! Tests the example frames in `docs/reference/protocol.md`, and a round trip of every operation.
 
 use super::*;
 use crate::model::ids::Epoch;

@@ -9,8 +9,8 @@ use crate::support::{Process, RawConnection, Scrape, Server, each, eventually, s
 
 const ALERTS: &str = include_str!("../../tuning/alerts.yml");
 const DASHBOARD: &str = include_str!("../../tuning/grafana.json");
-const MANUAL: &str = include_str!("../../docs/metrics.md");
-const RUNBOOK: &str = include_str!("../../docs/operations.md");
+const MANUAL: &str = include_str!("../../docs/reference/metrics.md");
+const RUNBOOK: &str = include_str!("../../docs/guides/operations.md");
 
 fn words_from<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
     text.split(|it: char| !it.is_alphanumeric() && it != '_')

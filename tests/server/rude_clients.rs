@@ -1,4 +1,5 @@
-//! Clients that send nonsense, dawdle or never read, written from the bytes in `docs/protocol.md`.
+//! Clients that send nonsense, dawdle or never read, written from the bytes in
+//! `docs/reference/protocol.md`.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
