@@ -9,33 +9,41 @@ from pathlib import Path
 from comparing import after_restore, as_counted_now, differences, is_of_open_transaction
 from fixture import BACKUP, DATA, unpack
 from fronts import PROTOCOLS, Fronts, tolva
+from interrupting import kill_at_every_step
 from server import PATIENCE_SECS, Server
 
 RESTORED = "restored"
 
 
 def check(folder, scratch):
-    """Prints what is amiss, and returns whether all is well."""
-    is_whole = True
+    """Prints what is wrong, and returns whether all is well."""
+    outcomes = [
+        check_case(folder, scratch, data_dir, is_killed) for data_dir in (DATA, RESTORED) for is_killed in (False, True)
+    ]
+    return all(outcomes)
+
+
+def check_case(folder, scratch, data_dir, is_killed):
+    case = f"{folder.name}, {data_dir}"
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
-        directory = Path(directory)
+        directory = Path(directory).resolve()
         steps = unpack(folder, directory)
         if folder.name == "format-1":
             steps = [as_counted_now(step) for step in steps]
-        for data_dir in DATA, RESTORED:
-            try:
-                if data_dir == RESTORED:
-                    tolva(directory, "restore", BACKUP, "--data-dir", data_dir)
-                    steps = [step for step in steps if not is_of_open_transaction(step)]
-                    steps = [step | {"expect": after_restore(step, steps)} for step in steps]
-                tolva(directory, "check", "--data-dir", data_dir)
-                faults = serve_and_compare(directory, data_dir, steps)
-            except subprocess.CalledProcessError as error:
-                faults = [f"tolva {error.cmd[1]} exits with {error.returncode}: {error.output}"]
-            verdict = "FAILED" if faults else f"{len(steps)} replies are as expected"
-            print(f"{folder.name}, {data_dir}: {verdict}", *faults, sep="\n  ", flush=True)
-            is_whole &= not faults
-    return is_whole
+        try:
+            if data_dir == RESTORED:
+                tolva(directory, "restore", BACKUP, "--data-dir", data_dir)
+                steps = [step for step in steps if not is_of_open_transaction(step)]
+                steps = [step | {"expect": after_restore(step, steps)} for step in steps]
+            if is_killed:
+                case += f", after {kill_at_every_step(directory / data_dir)} killed starts"
+            tolva(directory, "check", "--data-dir", data_dir)
+            faults = serve_and_compare(directory, data_dir, steps)
+        except subprocess.CalledProcessError as error:
+            faults = [f"tolva {error.cmd[1]} exits with {error.returncode}: {error.output}"]
+    verdict = "FAILED" if faults else f"{len(steps)} replies are as expected"
+    print(f"{case}: {verdict}", *faults, sep="\n  ", flush=True)
+    return not faults
 
 
 def serve_and_compare(directory, data_dir, steps):

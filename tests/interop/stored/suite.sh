@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What an earlier version has stored must open whole: each folder of tests/fixtures is served, and compared.
+# What an earlier version has stored must open whole: each folder of tests/fixtures is served, and compared. So is
+# a copy on which the first start was killed at each of its steps.
 #
 #   tests/interop/run stored                    the linters, and every fixture
 #   tests/interop/run stored check FOLDER...    those fixtures
@@ -8,6 +9,8 @@
 
 here=$PWD/tests/interop/stored
 use_python "$here/requirements.txt"
+
+command -v strace >/dev/null || apt_install strace
 
 export PYTHONPATH=$here/..
 lint_or_format_python "$here" "$@"
