@@ -26,7 +26,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates = read_pem(file)?;
     if certificates.is_empty() {
-        Err(unusable(file, "it holds no certificate"))
+        Err(unusable(file, "it contains no certificate"))
     } else {
         Ok(certificates)
     }
@@ -46,7 +46,7 @@ pub fn read_pem<T: PemObject>(file: &Path) -> Result<Vec<T>> {
 
 pub fn unusable(file: &Path, cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!(
-        "cannot use {}: {cause}; give a PEM file that this user can read",
+        "cannot use {}: {cause}; provide a PEM file that this user can read",
         file.display()
     ))
 }
@@ -84,5 +84,5 @@ pub fn client_config(
 
 pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     let key = read_pem(path)?.pop();
-    key.ok_or_else(|| unusable(path, "it holds no unencrypted private key"))
+    key.ok_or_else(|| unusable(path, "it contains no unencrypted private key"))
 }

@@ -9,7 +9,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} does not answer scrapes."
+          summary: "Prometheus cannot scrape {{ $labels.instance }}."
 
       - alert: TolvaRestarting
         expr: resets(tolva_uptime_seconds[15m]) >= 3
@@ -21,43 +21,43 @@ groups:
         expr: tolva_disk_full == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} refuses publishes because its disk is full."
+          summary: "{{ $labels.instance }} is refusing publishes because its disk is full."
 
       - alert: TolvaPartitionFenced
         expr: sum without (shard, core) (tolva_shard_fenced_partitions) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has {{ $value }} partitions with a segment that it cannot read."
+          summary: "{{ $labels.instance }} has {{ $value }} partitions that are fenced off because a segment cannot be read."
 
-      # It has no `for`: expiry is paused for only ten minutes.
+      # This alert has no `for`, because expiry is paused for only ten minutes.
       - alert: TolvaClockLeap
         expr: tolva_clock_leap_seconds > 0
         labels: {severity: critical}
         annotations:
-          summary: "The clock of {{ $labels.instance }} has leapt {{ $value | humanizeDuration }} forward."
+          summary: "The clock of {{ $labels.instance }} has jumped forward by {{ $value | humanizeDuration }}, so expiry is paused."
 
-      # Producers are held back from about two thirds.
+      # Backpressure on producers starts at about two thirds of the budget.
       - alert: TolvaMemoryHigh
         expr: tolva_memory_used_bytes / tolva_memory_budget_bytes > 0.6
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory budget."
+          summary: "{{ $labels.instance }} is using {{ $value | humanizePercentage }} of its memory budget."
 
       - alert: TolvaIndexShortOfMemory
         expr: rate(tolva_shard_index_shortages_total[2m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Core {{ $labels.core }} of {{ $labels.instance }} has no memory to index a backlog."
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} does not have enough memory to index a backlog."
 
       - alert: TolvaSyncSlow
         expr: histogram_quantile(0.99, rate(tolva_sync_latency_seconds_bucket[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Tier {{ $labels.tier }} waits {{ $value | humanizeDuration }} for the disk at the 99th percentile."
+          summary: "The 99th percentile of disk sync latency for tier {{ $labels.tier }} is {{ $value | humanizeDuration }}."
 
       - alert: TolvaShardBusy
         expr: rate(tolva_shard_busy_seconds_total[5m]) > 0.7
@@ -71,13 +71,13 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Core {{ $labels.core }} of {{ $labels.instance }} stalls {{ $value | humanize }} times a second."
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} is stalling {{ $value | humanize }} times a second."
 
       - alert: TolvaConnectionsRefused
         expr: increase(tolva_refused_connections_total[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is at its limit of connections, or has no memory for more."
+          summary: "{{ $labels.instance }} is refusing connections because of its connection limit or a lack of memory."
 
       - alert: TolvaClientsStalled
         expr: increase(tolva_stalled_connections_total[5m]) > 0
@@ -89,83 +89,83 @@ groups:
         expr: increase(tolva_connection_panics_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A bug in {{ $labels.instance }} has ended a connection or a request."
+          summary: "A panic in {{ $labels.instance }} has ended a connection or a request. This is a bug."
 
       - alert: TolvaDelayedMessagesHigh
         expr: tolva_amqp_delayed_fill_ratio > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A user of {{ $labels.instance }} holds {{ $value | humanizePercentage }} of its limit of delayed messages."
+          summary: "A user of {{ $labels.instance }} has reached {{ $value | humanizePercentage }} of the size limit for delayed messages."
 
       - alert: TolvaLoginsFailing
         expr: rate(tolva_failed_logins_total[5m]) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is given wrong secrets {{ $value | humanize }} times a second."
+          summary: "{{ $labels.instance }} has {{ $value | humanize }} failed logins a second."
 
       - alert: TolvaTransactionInDoubt
         expr: tolva_oldest_prepared_age_seconds > 600
         labels: {severity: warning}
         annotations:
-          summary: "A transaction on {{ $labels.instance }} has been prepared for {{ $value | humanizeDuration }}."
+          summary: "A prepared transaction on {{ $labels.instance }} has waited {{ $value | humanizeDuration }} for a commit or a rollback."
 
       - alert: TolvaBacklogsOmitted
         expr: tolva_omitted_topics{state="backlog"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} topics with a backlog are left out of scrapes, so no alert covers them."
+          summary: "{{ $value }} topics with a backlog are omitted from scrapes, so no alert covers them."
 
   - name: tolva-topics
     rules:
-      # Dead letters are meant to wait, and so is a paused group.
+      # Dead-letter queues and paused groups are excluded, because their messages are expected to wait.
       - alert: TolvaBacklogOld
         expr: tolva_group_oldest_visible_age_seconds{topic!~".+[.]dlq"} > 300 unless tolva_group_paused == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }}, group {{ $labels.group }}, has a message that has waited {{ $value | humanizeDuration }}."
+          summary: "Group {{ $labels.group }} of {{ $labels.topic }} has a message that has waited {{ $value | humanizeDuration }} for delivery."
 
       - alert: TolvaProducersBlocked
         expr: tolva_topic_blocked_producers > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.topic }} holds back its producers."
+          summary: "Producers of {{ $labels.topic }} are blocked by backpressure."
 
       - alert: TolvaTopicDiskLimited
         expr: tolva_topic_disk_limited == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.topic }} refuses publishes because it has its share of a nearly full disk."
+          summary: "{{ $labels.topic }} is refusing publishes because it has reached its share of a nearly full disk."
 
       - alert: TolvaRetriesHigh
         expr: rate(tolva_group_retries_total[5m]) > rate(tolva_group_acked_total[5m]) / 4
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }}, group {{ $labels.group }}, fails over a fifth of its attempts."
+          summary: "Group {{ $labels.group }} of {{ $labels.topic }} is failing more than 20% of its delivery attempts."
 
       - alert: TolvaDeadLettering
         expr: increase(tolva_group_dead_lettered_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }}, group {{ $labels.group }}, has given up on messages."
+          summary: "Group {{ $labels.group }} of {{ $labels.topic }} has dead-lettered messages in the last 15 minutes."
 
       - alert: TolvaDeadLetterQueueFull
         expr: tolva_group_moving_messages > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }}, group {{ $labels.group }}, has {{ $value }} messages that their next queue has no room for."
+          summary: "Group {{ $labels.group }} of {{ $labels.topic }} has {{ $value }} messages that cannot be moved because the destination queue is full."
 
       - alert: TolvaMessagesDropped
         expr: increase(tolva_group_lost_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }}, group {{ $labels.group }}, has lost messages to overflow or expiry, or its dead-letter exchange has no route."
+          summary: "Group {{ $labels.group }} of {{ $labels.topic }} has lost messages because they overflowed, expired or had no route from the dead-letter exchange."
 
   - name: tolva-cluster
     rules:
@@ -174,7 +174,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} reaches no primary, and so serves no client."
+          summary: "{{ $labels.instance }} cannot reach a primary, so it cannot serve clients."
 
       - alert: TolvaNodeUnreachable
         expr: tolva_cluster_nodes{role="unreachable"} > 0
@@ -188,7 +188,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.peer }} lacks {{ $value | humanize1024 }}B, and is not catching up."
+          summary: "{{ $labels.peer }} is {{ $value | humanize1024 }}B behind the primary, and is not catching up."
 
       - alert: TolvaFailoversFrequent
         expr: changes(tolva_cluster_epoch[15m]) >= 5
@@ -201,4 +201,4 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes have other users than {{ $labels.instance }}."
+          summary: "{{ $value }} nodes have different users from {{ $labels.instance }}."

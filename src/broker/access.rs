@@ -140,7 +140,7 @@ impl Access {
             Some(rights) if !wanted.iter().any(|it| rights.has_for_all_somewhere(*it)) => {
                 let names = Vec::from_iter(wanted.iter().map(Right::to_string));
                 Err(rights.refusal(format_args!(
-                    "needs \"*\" in {} for this",
+                    "needs \"*\" in {} for this operation",
                     names.join(" or ")
                 )))
             }
@@ -151,7 +151,7 @@ impl Access {
     pub fn require_for_all(&self, right: Right) -> Result<()> {
         self.check(|rights| match rights.has_for_all(right) {
             true => Ok(()),
-            false => Err(rights.refusal(format_args!("needs \"*\" in {right} for this"))),
+            false => Err(rights.refusal(format_args!("needs \"*\" in {right} for this operation"))),
         })
     }
 
@@ -246,7 +246,9 @@ impl Access {
                 if !(it.has_without_limit(Right::Consume)
                     && it.has_without_limit(Right::Admin)) =>
             {
-                Err(it.refusal("needs \"*\" in each of consume, admin and namespaces for this"))
+                Err(it.refusal(
+                    "needs \"*\" in each of consume, admin and namespaces for this operation",
+                ))
             }
             _ => Ok(()),
         }
@@ -268,7 +270,7 @@ impl Access {
         };
         if !rights.has(Right::Publish, target) && !rights.has(Right::BindTo, target) {
             return Err(rights.refusal(format_args!(
-                "has no publish right on {target:?}, where dead letters would go"
+                "has no publish right on {target:?}, which would receive the dead letters"
             )));
         }
         require_no_new_reader(rights, topic, target)
@@ -284,7 +286,7 @@ impl Access {
         match (&*exchange.name, exchange.routing_key.as_deref()) {
             ("", None) if rights.has_for_all(Right::Publish) => Ok(()),
             ("", None) => Err(rights
-                .refusal("needs \"*\" in publish to send dead letters wherever their keys say")),
+                .refusal("needs \"*\" in publish to route dead letters by their own routing keys")),
             ("", Some(name)) => rights.require(Right::Publish, name),
             (name, _) => rights.require(Right::PublishToExchange, name),
         }

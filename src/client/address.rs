@@ -41,13 +41,13 @@ impl TryFrom<&ServerUrl> for Address {
             "tolva" | "tolvas" | "tcp" => {}
             "http" | "https" => {
                 return Err(wrong(
-                    "give the native address, such as tolva://127.0.0.1:7681, and not HTTP's",
+                    "use the native address, such as tolva://127.0.0.1:7681, not the HTTP address",
                 ));
             }
             _ => return Err(wrong(FORMS)),
         }
         if parts.query().is_some() || parts.fragment().is_some() {
-            return Err(wrong("leave out the ? or #, and what follows it"));
+            return Err(wrong("remove the ? or # and everything after it"));
         }
         match (url.host(), parts.path()) {
             (Some(host), "" | "/") => Ok(Self::Tcp {

@@ -176,7 +176,7 @@ impl Exchange {
             .publish_within(&[(routing_key, message)], wait_ms)
             .await?
             .pop();
-        result.ok_or_else(|| unexpected("it has no result"))?
+        result.ok_or_else(|| unexpected("it contains no result"))?
     }
 
     async fn publish_within(

@@ -390,7 +390,8 @@ trait Config: PartialEq + Serialize + Sized {
         let json = serde_json::to_value(self).ok().filter(is_faithful);
         json.ok_or_else(|| {
             Error::invalid(
-                "a rate, factor or jitter is not finite, or the deadLetter queue's name is empty",
+                "the settings are invalid: a rate, factor or jitter is not finite, or the \
+                 deadLetter queue's name is empty",
             )
         })
     }
@@ -460,7 +461,10 @@ pub(crate) fn check_named(path: &str) -> Result<()> {
 fn unexpected(what: impl fmt::Display) -> Error {
     Error::new(
         ErrorKind::Unsupported,
-        format!("the server's reply cannot be read: {what}; check both sides' versions"),
+        format!(
+            "the server's reply cannot be read: {what}; check that the client and server versions \
+             are compatible"
+        ),
     )
 }
 

@@ -53,7 +53,8 @@ impl Producer {
 
     /// Queues a message, or fails with [`ErrorKind::Full`] if the window is full.
     pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
-        let advice = "too much is waiting to be confirmed; the topic may be full, or the server out of reach";
+        let advice = "too many messages are waiting to be confirmed; the topic may be full, or the \
+                      server may be unreachable";
         self.try_enqueue(message.borrow())?
             .ok_or_else(|| Error::new(ErrorKind::Full, advice))
     }

@@ -55,7 +55,7 @@ impl ServerUrl {
     fn parse_unix(path: &str) -> Result<Self> {
         let path = path.strip_prefix("//").unwrap_or(path);
         if path.is_empty() {
-            return Err(unreadable("no path", FORMS));
+            return Err(unreadable("it has no socket path", FORMS));
         }
         Ok(Self {
             location: Location::Unix(path.into()),
@@ -76,12 +76,12 @@ impl ServerUrl {
         }
         // A bare `/`, `?` or `#` in a secret ends the host early, so the secret would be shown.
         if url[Position::BeforePath..].contains('@') {
-            return Err(unreadable("an @ after the host", advice));
+            return Err(unreadable("it has an @ after the host", advice));
         }
         let credentials = Credentials::of(&url);
         url.set_username("")
             .and_then(|()| url.set_password(None))
-            .map_err(|()| unreadable("not a server's scheme", advice))?;
+            .map_err(|()| unreadable("its scheme is not supported", advice))?;
         Ok(Self {
             location: Location::Network(url),
             credentials,
@@ -109,7 +109,8 @@ impl ServerUrl {
             return Err(unreadable("only native addresses can be listed", advice));
         }
         if (urls.iter()).any(|it| it.credentials.is_some() && it.credentials != first.credentials) {
-            let advice = "give them once, as tolva://user:secret@host1:7681,host2:7681";
+            let advice =
+                "give the credentials once, as in tolva://user:secret@host1:7681,host2:7681";
             return Err(unreadable("its hosts have different credentials", advice));
         }
         first.alternatives = urls;

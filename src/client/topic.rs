@@ -150,7 +150,7 @@ impl Topic {
                 )
                 .await?;
             let next_offset = next
-                .ok_or_else(|| unexpected("a page has no next offset"))?
+                .ok_or_else(|| unexpected("a page of messages has no next offset"))?
                 .offset
                 .0;
             wait_ms = to_ms(timeout.saturating_sub(started.elapsed())).min(MAX_WAIT_MS);
@@ -200,7 +200,7 @@ impl Topic {
         let (Reply::Page { topic, next }, rest) =
             self.client.link().call(&request, &[], true).await?
         else {
-            return Err(unexpected("it is not a page"));
+            return Err(unexpected("it is not a page of messages"));
         };
         Ok(MessagePage {
             messages: wire::read_stored(topic, &rest).map_err(unexpected)?,

@@ -52,9 +52,9 @@ impl Formats {
     pub fn describe_mismatch(self, format: u32) -> String {
         let advice = match format > self.newest {
             true => "upgrade this node",
-            false => "upgrade every node to a release in between first",
+            false => "first upgrade every node to an intermediate release",
         };
-        format!("uses format {format}, which this node's release cannot use; {advice}")
+        format!("uses format {format}, which this node's release does not support; {advice}")
     }
 }
 

@@ -28,7 +28,7 @@ pub fn init(broker: BrokerBuilder, data_dir: &Path, key_file: &Path, stripes: u3
     let has = |name: FileName| data_dir.join(name.to_string()).exists();
     if has(FileName::Node) {
         let message = format!(
-            "{} already belongs to a cluster; `tolva cluster init` is run once, on one node",
+            "{} already belongs to a cluster; run `tolva cluster init` only once, on one node",
             data_dir.display()
         );
         return Err(Error::new(ErrorKind::Conflict, message));
@@ -62,14 +62,14 @@ impl Survivor {
             Err(Error::new(ErrorKind::Conflict, message))
         };
         if !data_dir.join(FileName::Node.to_string()).exists() {
-            return refuse("does not belong to a node of a cluster");
+            return refuse("does not belong to a cluster node");
         }
         let (file, catalog) = PlainDisk::run(data_dir, DirAccess::Read, async |dir| {
             Ok((NodeFile::read(dir).await?, Catalog::read(dir).await?))
         })?;
         let own = catalog.members.get(file.node);
         if catalog.applied.is_some() && own.is_none_or(|it| it.stage == MemberStage::Learner) {
-            return refuse("has only a part of the data, since its node had not caught up");
+            return refuse("contains only part of the data, because its node had not caught up");
         }
         Ok(Self {
             broker: broker.data_dir(data_dir),
@@ -100,7 +100,7 @@ fn detach(broker: &BrokerBuilder, catalog: &Catalog) -> Result<()> {
         return broker.clone().open()?.close();
     };
     let applied: Applied = Reader(applied).get().map_err(|what| {
-        let message = format!("the catalog's place in its log cannot be read: {what}");
+        let message = format!("the catalog's position in its Raft log cannot be read: {what}");
         Error::new(ErrorKind::Damaged, message)
     })?;
     let catalog_index = applied.index();

@@ -21,7 +21,7 @@ impl ClusterKey {
     pub fn read(path: &Path) -> Result<Self> {
         let unusable = |cause: &dyn std::fmt::Display| {
             Error::invalid(format!(
-                "cannot use the cluster key {}: {cause}; give a copy of the file that `tolva \
+                "cannot use the cluster key {}: {cause}; use a copy of the key file that `tolva \
                  cluster init` used",
                 path.display()
             ))

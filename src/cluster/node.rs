@@ -229,10 +229,10 @@ fn no_primary(view: &View) -> Error {
     let cause = if voters == 0 {
         "this node has not joined the cluster yet".to_owned()
     } else if has_majority(view) {
-        "the cluster is choosing its primary".to_owned()
+        "the cluster is electing a primary".to_owned()
     } else {
         format!(
-            "this node reaches {} of the cluster's {voters} voters, which is no majority",
+            "this node can reach only {} of the cluster's {voters} voters, which is not a majority",
             view.voters_in_reach()
         )
     };
@@ -325,7 +325,10 @@ impl Node {
     /// A node whose data is outdated must take no part in Raft.
     pub(super) fn check_current(&self) -> Result<()> {
         match self.is_outdated() {
-            true => Err(Error::new(ErrorKind::Damaged, "its data is outdated")),
+            true => Err(Error::new(
+                ErrorKind::Damaged,
+                "the node's data is outdated",
+            )),
             false => Ok(()),
         }
     }
@@ -365,7 +368,7 @@ impl Node {
     /// Ends this node's epoch, unless it is handing over and so expects to lose the lead.
     pub(super) fn step_down(&self, cause: &str) {
         if !self.is_leaving() && !self.shared.is_stopping() {
-            tracing::warn!("this node ceases to be the primary, because {cause}");
+            tracing::warn!("this node is stepping down as the primary, because {cause}");
             self.set_serving(false);
             self.shared.end_epoch(cause);
         }

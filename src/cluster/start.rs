@@ -123,8 +123,9 @@ impl Start {
         let files = self.dir.list().await?;
         let has_data = !files.keys().all(FileName::precedes_catalog);
         if !files.contains_key(&FileName::Node) {
-            let what = "has data, and does not belong to a cluster; run `tolva cluster init` to \
-                        start a cluster with that data, or give an empty directory to join one";
+            let what = "contains data, but does not belong to a cluster; run `tolva cluster init` \
+                        to start a cluster with that data, or use an empty directory to join a \
+                        cluster";
             return match has_data {
                 true => Err(self.refuse(ErrorKind::Conflict, what)),
                 false => Ok(None),
@@ -135,14 +136,14 @@ impl Start {
         }
         let file = NodeFile::read(&self.dir).await?;
         if file.key_fingerprint != self.config.key_fingerprint {
-            let what = "belongs to a cluster with another key; give --cluster-key a copy of the \
-                        file that `tolva cluster init` used";
+            let what = "belongs to a cluster with a different key; set --cluster-key to a copy of \
+                        the key file that `tolva cluster init` used";
             return Err(self.refuse(ErrorKind::Invalid, what));
         }
         if let Some(peer) = file.peer.as_ref().filter(|it| **it != self.config.peer) {
             let what = format!(
-                "belongs to the node at {peer}, and no two nodes may have copies of one \
-                 directory; give --peer {peer}, or an empty directory to join as a new node"
+                "belongs to the node at {peer}, and two nodes must not use copies of the same \
+                 directory; use --peer {peer}, or use an empty directory to join as a new node"
             );
             return Err(self.refuse(ErrorKind::Conflict, &what));
         }
@@ -182,15 +183,15 @@ impl Start {
                     break *first;
                 };
                 return Err(Error::invalid(format!(
-                    "{address} and {other} are nodes of different clusters; give --join the nodes \
-                     of one"
+                    "{address} and {other} are nodes of different clusters; list the nodes of only \
+                     one cluster in --join"
                 )));
             }
             refusal.map_or(Ok(()), Err)?;
             if std::mem::take(&mut is_first_try) {
                 tracing::info!(
-                    "the data directory is empty, so this node waits for one of the nodes in \
-                     --join; to start a new cluster, run `tolva cluster init` on one node"
+                    "the data directory is empty, so this node is waiting to contact one of the \
+                     nodes in --join; to start a new cluster, run `tolva cluster init` on one node"
                 );
             }
             let pause = self.config.timing.retry() * 2;
@@ -249,7 +250,7 @@ impl Start {
             self.check_peers(file, &Members::default()).await?;
             applied = self.found_groups(file.node, catalog).await?;
         } else if catalog.generation.epoch.0 > 1 {
-            let what = "it is from before the directory joined the cluster";
+            let what = "it was written before the directory joined the cluster";
             return Err(self.dir.damaged(FileName::Catalog, 0, what));
         }
         catalog.applied = Some(applied.to_bytes());
@@ -348,8 +349,8 @@ async fn stop_if_outdated(node: Arc<Node>, dir: Dir, mut file: NodeFile) {
 
 fn outdated(dir: &Dir) -> Error {
     let message = format!(
-        "{} lacks writes that this node has acknowledged, as an old copy of it would; if the \
-         cluster's other nodes are well, empty it and start this node again",
+        "{} is missing writes that this node has acknowledged, so it may be an old copy; if the \
+         cluster's other nodes are healthy, empty the directory and restart this node",
         dir.path().display()
     );
     Error::new(ErrorKind::Damaged, message)

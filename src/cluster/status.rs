@@ -66,8 +66,8 @@ async fn watch(first: Rc<NodeShard>, address: String) {
                 let has_other_users = node.view().has_other_users(&status);
                 if has_other_users && !had_other_users {
                     tracing::warn!(
-                        "the node at {address} has other users than this one, so a failover would \
-                         change who may connect; give every node the same users file"
+                        "the node at {address} has different users from this node, so a failover \
+                         would change who can connect; give every node the same users file"
                     );
                 }
                 had_other_users = has_other_users;
@@ -97,7 +97,7 @@ async fn watch(first: Rc<NodeShard>, address: String) {
 }
 
 pub fn replaced() -> Error {
-    let message = "this node has been removed or replaced; to have it join as a new node, empty \
-                   its data directory and start it again";
+    let message = "this node has been removed or replaced; to join it as a new node, empty its \
+                   data directory and restart it";
     Error::new(ErrorKind::Conflict, message)
 }

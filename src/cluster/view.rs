@@ -273,9 +273,10 @@ impl View {
             return Some("it is being removed");
         }
         if (self.disk_hung_at).is_some_and(|at| now < at + timing.hung_disk()) {
-            return Some("its disk does not finish a sync");
+            return Some("a sync of its disk is not completing");
         }
-        (self.is_clock_outvoted(wall, now)).then_some("its clock is far from the majority's")
+        (self.is_clock_outvoted(wall, now))
+            .then_some("its clock differs too much from the clocks of the majority")
     }
 
     /// A node that has stopped answering still counts, with the time that it would show by now.

@@ -166,7 +166,9 @@ impl Partition {
         if input.is_empty() {
             Ok(())
         } else {
-            Err(Malformed("a partition's state goes on past its end"))
+            Err(Malformed(
+                "there is unexpected data after a partition's state",
+            ))
         }
     }
 
@@ -233,7 +235,7 @@ impl Partition {
             ));
         }
         if matches!(&entry.record, Record::Append { block, .. } if block.first < self.log.end()) {
-            return Err(Malformed("an offset is given out twice"));
+            return Err(Malformed("an offset is assigned twice"));
         }
         self.recorder.advance_index(entry.index);
         self.recorder.advance_time(entry.at);

@@ -35,7 +35,7 @@ impl CompressedRecords {
     /// The same messages in their packed form.
     pub fn expand(&self) -> Decoded<Bytes> {
         let records = (self.compression.expand(&self.bytes, MAX_EXPANDED_BYTES))
-            .map_err(|_| Malformed("compressed messages cannot be expanded"))?;
+            .map_err(|_| Malformed("compressed messages cannot be decompressed"))?;
         let count = (self.count as usize).min(records.len() / MIN_RECORD_BYTES);
         let mut packed = Vec::with_capacity(RecordReader::packed_bytes(records.len(), count));
         let mut reader = RecordReader::new(&records, self.times).stamping(self.schema_version);

@@ -119,7 +119,7 @@ impl<'a> RecordReader<'a> {
     pub fn finish(self) -> Result<(), RecordError> {
         match self.input.is_empty() {
             true => Ok(()),
-            false => Err(Malformed("a batch has more records than it says").into()),
+            false => Err(Malformed("a batch has more records than its header declares").into()),
         }
     }
 }
@@ -138,7 +138,7 @@ fn sized<'a>(input: &mut Reader<'a>) -> Decoded<Option<&'a [u8]>> {
 fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), RecordError> {
     out.clear();
     let count = u64::try_from(record.get::<i64>()?)
-        .map_err(|_| Malformed("a record has fewer than no headers"))?;
+        .map_err(|_| Malformed("a record has a negative number of headers"))?;
     if count > MAX_HEADER_VALUES as u64 {
         return Err(RecordError::TooLarge(
             "a record has more than 131072 headers",
@@ -158,7 +158,7 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Record
     }
     match record.is_empty() {
         true => Ok(()),
-        false => Err(Malformed("there are bytes after a record's headers").into()),
+        false => Err(Malformed("there is unexpected data after a record's headers").into()),
     }
 }
 

@@ -35,7 +35,7 @@ pub fn check_cores(wanted: &[usize]) -> Result<Vec<usize>> {
     for (at, core) in wanted.iter().enumerate() {
         if !allowed.contains(core) {
             return Err(Error::invalid(format!(
-                "this process may not run on core {core}; choose among {}",
+                "this process is not allowed to run on core {core}; choose from {}",
                 choices()
             )));
         }
@@ -47,7 +47,7 @@ pub fn check_cores(wanted: &[usize]) -> Result<Vec<usize>> {
     }
     if wanted.is_empty() {
         return Err(Error::invalid(format!(
-            "the list of cores is empty; choose among {}",
+            "the list of cores is empty; choose from {}",
             choices()
         )));
     }

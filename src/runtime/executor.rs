@@ -148,14 +148,21 @@ fn choose(wanted: Option<IoBackend>) -> Result<(IoChoice, Runner)> {
         wanted,
         (wanted != Some(IoBackend::Epoll)).then(prepare::<Uring>),
     ) {
-        (_, None) => "it was asked for".to_owned(),
-        (Some(_), Some(Ok(run))) => return Ok((choice(IoBackend::Uring, "it was asked for"), run)),
-        (None, Some(Ok(run))) => return Ok((choice(IoBackend::Uring, "io_uring works"), run)),
+        (_, None) => "it was selected in the settings".to_owned(),
+        (Some(_), Some(Ok(run))) => {
+            return Ok((
+                choice(IoBackend::Uring, "it was selected in the settings"),
+                run,
+            ));
+        }
+        (None, Some(Ok(run))) => {
+            return Ok((choice(IoBackend::Uring, "io_uring is available"), run));
+        }
         (None, Some(Err(cause))) => format!("io_uring cannot be set up: {cause}"),
         (Some(_), Some(Err(cause))) => {
             return Err(cannot(format!(
-                "cannot set up io_uring, which was asked for: {cause}. Without that setting, Tolva \
-                 uses epoll"
+                "cannot set up io_uring, which was selected in the settings: {cause}. Without that \
+                 setting, Tolva uses epoll"
             )));
         }
     };
@@ -194,7 +201,7 @@ pub fn spawn_executor(
     };
     let builder = std::thread::Builder::new().name(format!("tolva-{core}"));
     let thread = builder.spawn(run).map_err(|error| failed(&error))?;
-    let choice = start.recv().map_err(|_| failed(&"it has panicked"))??;
+    let choice = start.recv().map_err(|_| failed(&"the thread panicked"))??;
     Ok((thread, choice))
 }
 

@@ -67,14 +67,14 @@ impl StepBudget {
     #[cold]
     pub fn exhausted() -> SchemaFault {
         SchemaFault::over_limit(format_args!(
-            "checking it takes more than the limit of {MAX_SCHEMA_STEPS} steps"
+            "checking it exceeds the limit of {MAX_SCHEMA_STEPS} steps"
         ))
     }
 
     #[cold]
     pub fn too_deep() -> SchemaFault {
         SchemaFault::over_limit(format_args!(
-            "it nests deeper than the limit of {MAX_SCHEMA_DEPTH} levels"
+            "it is nested deeper than the limit of {MAX_SCHEMA_DEPTH} levels"
         ))
     }
 }

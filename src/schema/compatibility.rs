@@ -80,8 +80,8 @@ impl Direction {
 
     pub fn roles(self) -> &'static str {
         match self {
-            Self::Backward => " (the reader is the new schema, and the writer the old one)",
-            Self::Forward => " (the reader is the old schema, and the writer the new one)",
+            Self::Backward => " (the reader is the new schema, and the writer is the old schema)",
+            Self::Forward => " (the reader is the old schema, and the writer is the new schema)",
         }
     }
 }
@@ -120,8 +120,8 @@ impl Refusal<'_> {
             ),
         };
         let message = format!(
-            "the schema {verdict} {direction} compatible with version {number} of {topic:?}: {fault}{roles}; change \
-             it, {deletion}or add it with compatibility \"none\""
+            "the schema {verdict} {direction} compatible with version {number} of {topic:?}: \
+             {fault}{roles}; change the schema, {deletion}or add it with compatibility \"none\""
         );
         Error::new(ErrorKind::Conflict, message)
     }

@@ -21,7 +21,7 @@ impl Compiled {
         } = schema;
         if message.is_some() && *format != SchemaFormat::Protobuf {
             return Err(Error::invalid(format!(
-                "only a Protobuf schema names a message; leave it out for {format}"
+                "a message name is only valid for a Protobuf schema; omit it for {format}"
             )));
         }
         let files = File::all_of(schema);
@@ -59,7 +59,7 @@ impl Compiled {
             (Self::Json(reader), Self::Json(writer)) => reader.can_read(writer),
             (Self::Avro(reader), Self::Avro(writer)) => reader.can_read(writer),
             (Self::Protobuf(reader), Self::Protobuf(writer)) => reader.can_read(writer),
-            _ => Err(SchemaFault::new("their formats differ")),
+            _ => Err(SchemaFault::new("the two schemas have different formats")),
         }
     }
 

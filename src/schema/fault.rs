@@ -84,7 +84,7 @@ impl SchemaFault {
     /// Goes between "the body" and a schema.
     pub fn verdict_on_body(&self) -> &'static str {
         match self.finding {
-            Finding::Mismatch => "does not fit",
+            Finding::Mismatch => "does not match",
             Finding::Undecided | Finding::OverLimit => "cannot be checked against",
         }
     }
@@ -99,7 +99,7 @@ impl SchemaFault {
 
     /// The error for a schema that this fault keeps from compiling.
     pub fn unusable_as(self, format: SchemaFormat) -> Error {
-        let message = format!("the schema is not usable as {format}: {self}");
+        let message = format!("the schema cannot be used as {format}: {self}");
         Error::new(self.kind(), message)
     }
 
@@ -128,7 +128,7 @@ impl Display for SchemaFault {
 pub fn contain_panic<T>(parse: impl FnOnce() -> Result<T, Error> + UnwindSafe) -> Result<T, Error> {
     catch_unwind(parse).unwrap_or_else(|_| {
         Err(Error::invalid(
-            "the schema is not usable: its parser gave up on it",
+            "the schema cannot be used: the parser failed on it",
         ))
     })
 }

@@ -67,7 +67,7 @@ impl Schemas {
                 let newest = self
                     .kept()
                     .last()
-                    .map(|newest| format!("its newest is {}", newest.number()));
+                    .map(|newest| format!("the newest version is {}", newest.number()));
                 let instead = newest.as_deref().unwrap_or("it has no schema");
                 Error::new(
                     ErrorKind::NotFound,
@@ -116,7 +116,8 @@ impl Schemas {
             .filter(|_| self.kept().len() < MAX_SCHEMA_VERSIONS)
         else {
             let message = format!(
-                "{topic:?} has the limit of {MAX_SCHEMA_VERSIONS} schema versions; delete old ones"
+                "{topic:?} has reached the limit of {MAX_SCHEMA_VERSIONS} schema versions; delete \
+                 old versions"
             );
             return Err(Error::new(ErrorKind::TooLarge, message));
         };
@@ -142,7 +143,7 @@ impl Schemas {
         let compiled = version.compiled().map_err(|error| {
             Error::new(
                 error.kind(),
-                format!("{topic:?} takes no messages until its schema can be checked: {error}"),
+                format!("{topic:?} rejects all messages until its schema can be checked: {error}"),
             )
         })?;
         let absent =

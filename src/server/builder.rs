@@ -167,7 +167,7 @@ impl ServerBuilder {
             u64::MAX,
         )?;
         limits::check_range(
-            "the most connections",
+            "the connection limit",
             self.max_connections.unwrap_or(1) as u64,
             1,
             u64::MAX,
@@ -198,8 +198,9 @@ impl ServerBuilder {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "{} is beyond loopback, and there are no users, so anyone could read and delete every queue; make one with \
-             `tolva user add` and give --users, or give --insecure",
+            "{} is not a loopback address and no users are configured, so anyone could read and \
+             delete every queue; create a user with `tolva user add` and pass --users, or pass \
+             --insecure",
             exposed.url()
         )))
     }
@@ -246,9 +247,9 @@ impl ServerBuilder {
             let risk = if self.users.is_none() {
                 "anyone can read and delete every queue"
             } else {
-                "secrets travel in the clear"
+                "secrets are sent unencrypted"
             };
-            tracing::warn!("{} is beyond loopback, and {risk}", exposed.url());
+            tracing::warn!("{} is not a loopback address, and {risk}", exposed.url());
         }
         let connection_policy = ConnectionPolicy {
             users: ArcSwapOption::from_pointee(self.users),

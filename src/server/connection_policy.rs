@@ -102,12 +102,13 @@ impl ConnectionPolicy {
 
     pub fn replace_users(&self, users: &Users) -> Result<()> {
         if self.users.load().is_none() {
-            let cause = "the server was started without users, and its connections have no names; restart it with them";
+            let cause = "the server was started without users, so its connections are not \
+                         authenticated; restart the server to enable users";
             return Err(Error::new(ErrorKind::Conflict, cause));
         }
         if users.is_empty() {
             return Err(Error::invalid(
-                "there are no users in the new set, so nobody could connect",
+                "the new list of users is empty, so nobody could connect",
             ));
         }
         let mut new = Arc::default();
@@ -129,7 +130,8 @@ impl ConnectionPermit {
             Some(Refusal::OverLimit) => {
                 let most = self.connection_policy.max_connections;
                 format!(
-                    "the server has its {most} connections; close some, or raise --max-connections"
+                    "the server has reached its limit of {most} connections; close some, or raise \
+                     --max-connections"
                 )
             }
             Some(Refusal::NoMemory) => {

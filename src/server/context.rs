@@ -180,7 +180,7 @@ impl ShardContext {
             Some(Ok(socket)) => self.run_on(shard, move |context| {
                 match socket.attach(context.host.clone()) {
                     Ok(stream) => start(context, stream),
-                    Err(error) => tracing::warn!(%error, "a connection cannot be served"),
+                    Err(error) => tracing::warn!(%error, "cannot serve a connection"),
                 }
             }),
             _ => start(self, stream),

@@ -66,7 +66,7 @@ impl<'de> Visitor<'de> for AnyValue {
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<HeaderValue, E> {
         let too_large = |_| {
             E::custom(format!(
-                "{value} is too large for a header's number; send it as a string"
+                "{value} is too large for a numeric header; send it as a string"
             ))
         };
         i64::try_from(value).map(Into::into).map_err(too_large)

@@ -196,14 +196,15 @@ impl Listener {
         let socket = BoundSocket::bind(resolved).map_err(|error| match error.kind() {
             io::ErrorKind::AddrInUse => {
                 let advice = format!(
-                    "stop the program that has it, or choose another port with --{front_end}"
+                    "stop the program that is using the port, or choose another port with \
+                     --{front_end}"
                 );
                 refused(ErrorKind::Io, &"the port is already in use", &advice)
             }
             io::ErrorKind::PermissionDenied => refused(
                 ErrorKind::Io,
                 &error,
-                "choose a port from 1024 up, or grant CAP_NET_BIND_SERVICE",
+                "choose a port of 1024 or higher, or grant CAP_NET_BIND_SERVICE",
             ),
             _ => refused(ErrorKind::Io, &error, "choose an address of this machine"),
         })?;
@@ -215,7 +216,8 @@ impl Listener {
     pub fn bind_unix(front_end: FrontEnd, path: impl AsRef<Path>) -> Result<Self> {
         let socket = BoundSocket::bind_unix(path.as_ref()).map_err(|error| {
             let advice =
-                "choose a path of under 108 bytes that is not in use, in a directory that this user can write to";
+                "choose an unused path shorter than 108 bytes, in a directory that this user can \
+                 write to";
             Error::new(ErrorKind::Io, format!("cannot listen on {}: {error}; {advice}", path.as_ref().display()))
         })?;
         Ok(Self::new(front_end, socket))
@@ -268,7 +270,7 @@ impl Listener {
 
     pub(crate) fn try_clone(&self) -> Result<Self> {
         let refused =
-            |error| format!("cannot give each shard a listener: {error}; raise `ulimit -n`");
+            |error| format!("cannot create a listener for each shard: {error}; raise `ulimit -n`");
         let socket = self
             .socket
             .try_clone()
@@ -300,7 +302,11 @@ impl Listener {
                 }
                 Err(error) => {
                     if !was_failing {
-                        tracing::warn!(%error, "cannot accept connections; if descriptors ran out, raise `ulimit -n`");
+                        tracing::warn!(
+                            %error,
+                            "cannot accept connections; if the process has run out of file \
+                             descriptors, raise `ulimit -n`"
+                        );
                     }
                     context.host.sleep(ACCEPT_RETRY).await;
                 }

@@ -48,7 +48,7 @@ impl Supervisor {
                 None if self.peer.certificate().is_some() => self.user_of_certificate(users).0,
                 None => {
                     return Err(refused(
-                        "this server has users; give a user's name and secret",
+                        "this server requires authentication; provide a user name and secret",
                     ));
                 }
             }

@@ -219,14 +219,14 @@ impl Server {
     pub(crate) fn stop_within(self, grace: Duration) {
         drop(self.keep_running);
         if self.contexts.recv_timeout(grace) == Err(flume::RecvTimeoutError::Timeout) {
-            tracing::warn!("some requests were still under way after {grace:?}; they are cut off");
+            tracing::warn!("some requests were still running after {grace:?}, and were aborted");
         }
     }
 }
 
 async fn delete_transient(broker: &Broker) {
     if let Err(error) = amqp::delete_transient(broker).await {
-        tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
+        tracing::warn!(%error, "cannot delete some non-durable queues or exchanges");
     }
 }
 

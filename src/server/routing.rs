@@ -85,8 +85,8 @@ async fn charge_copies(context: &ShardContext, charge: &mut Charge, route: &Rout
         .map(|topic| COPY_BYTES + 2 * topic.name().len())
         .sum();
     if charge.bytes() + bytes > MAX_BATCH_BYTES {
-        let message =
-            "the messages have more copies than a reply of 32 MiB can list; send fewer at once";
+        let message = "the messages are routed to more topics than a reply of 32 MiB can list; \
+                       send fewer messages at once";
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
     charge.grow(context, bytes).await

@@ -38,7 +38,9 @@ pub fn unknown(what: &str, typed: &str, known: &[&str]) -> String {
             "unknown {what} \"{typed:.80}\"; did you mean {guess:?}? Known: {}",
             known.join(", ")
         ),
-        None if known.is_empty() => format!("unknown {what} \"{typed:.80}\"; none is taken here"),
+        None if known.is_empty() => {
+            format!("unknown {what} \"{typed:.80}\"; none is accepted here")
+        }
         None => format!(
             "unknown {what} \"{typed:.80}\". Known: {}",
             known.join(", ")

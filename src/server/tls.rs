@@ -69,11 +69,16 @@ fn read(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConf
     let builder = builder
         .expect("ring supports the default versions")
         .with_client_cert_verifier(verifier);
-    builder.with_single_cert(read_certificates(chain)?, secret).map_err(|error| {
-        let chain = chain.display();
-        let key = key.display();
-        Error::invalid(format!("cannot use {chain} with {key}: {error}; the key must be that of the first certificate"))
-    })
+    builder
+        .with_single_cert(read_certificates(chain)?, secret)
+        .map_err(|error| {
+            let chain = chain.display();
+            let key = key.display();
+            Error::invalid(format!(
+                "cannot use {chain} with {key}: {error}; the key must belong to the first \
+                 certificate"
+            ))
+        })
 }
 
 impl fmt::Debug for Tls {

@@ -367,8 +367,9 @@ impl PartitionPoll<'_> {
         if self.shard.meter.count_index_shortage(self.turn.now) {
             tracing::warn!(
                 topic = %self.runtime.handle.admission().name,
-                "there is no memory to index more of a backlog, so messages behind it may be \
-                 delivered late; drain the topics that hold the most memory, or raise the budget"
+                "there is not enough memory to index more of a backlog, so later messages may be \
+                 delivered late; drain the topics that use the most memory, or raise the memory \
+                 budget"
             );
         }
     }

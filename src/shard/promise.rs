@@ -103,7 +103,7 @@ impl<T> Drop for Resolver<T> {
 pub fn unanswered() -> Error {
     Error::new(
         ErrorKind::Failed,
-        "the broker has stopped: a shard ended before it answered",
+        "the broker has stopped: a shard exited before it replied",
     )
 }
 

@@ -233,7 +233,7 @@ impl Shared {
     /// its partitions have applied may never commit, so the node recovers them from its disk.
     pub fn end_epoch(&self, cause: &str) {
         let message = format!(
-            "this node has ceased to be the primary, because {cause}; the operation may or may not \
+            "this node is no longer the primary, because {cause}; the operation may or may not \
              have taken effect"
         );
         if (self

@@ -100,7 +100,7 @@ impl<'a> ArchiveRecord<'a> {
             FILE => {
                 let name = FileName::parse(input.text()?).filter(|name| name.finished() == *name);
                 Self::File {
-                    name: name.ok_or(Malformed("a file has a name that is not Tolva's"))?,
+                    name: name.ok_or(Malformed("a file has a name that Tolva does not use"))?,
                     length: input.get()?,
                 }
             }
@@ -113,7 +113,7 @@ impl<'a> ArchiveRecord<'a> {
                     name,
                     bytes: input.get()?,
                 },
-                _ => return Err(Malformed("a file that is left out is not a segment")),
+                _ => return Err(Malformed("an omitted file is not a segment")),
             },
             END => Self::End,
             _ => return Err(Malformed("unknown kind of record")),
@@ -247,13 +247,14 @@ impl<R: Read> ArchiveReader<R> {
             Some(VERSION) => Ok(reader),
             Some(version) if version > VERSION => {
                 let message = format!(
-                    "the backup has format version {version}, which is newer than this Tolva; upgrade it"
+                    "the backup has format version {version}, which is newer than this release \
+                     supports; upgrade Tolva"
                 );
                 Err(Error::new(ErrorKind::Unsupported, message))
             }
             _ => Err(Error::new(
                 ErrorKind::Damaged,
-                "this is not a Tolva backup; `tolva backup` makes one",
+                "this is not a Tolva backup; create one with `tolva backup`",
             )),
         }
     }
@@ -270,7 +271,10 @@ impl<R: Read> ArchiveReader<R> {
         match outcome {
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(Error::new(
                 ErrorKind::Io,
-                format!("the backup broke off at byte {}: {error}", self.position),
+                format!(
+                    "cannot read the backup beyond byte {}: {error}",
+                    self.position
+                ),
             )),
             _ => Ok(self.record.len() - start == count),
         }
@@ -282,7 +286,7 @@ impl<R: Read> ArchiveReader<R> {
         } else {
             Err(damaged(
                 self.position,
-                "it is cut short, and has no end mark",
+                "it is truncated, and has no end marker",
             ))
         }
     }
@@ -312,7 +316,10 @@ impl<R: Read> ArchiveReader<R> {
             return Err(damaged(start, "a record fails its checksum"));
         }
         if self.record.get(HEAD_BYTES) == Some(&END) && self.read(1)? {
-            return Err(damaged(self.position - 1, "it goes on after its end mark"));
+            return Err(damaged(
+                self.position - 1,
+                "there is unexpected data after its end marker",
+            ));
         }
         let record = ArchiveRecord::parse(Reader(&self.record[HEAD_BYTES..]))
             .map_err(|what| damaged(start, what))?;

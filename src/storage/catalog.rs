@@ -230,7 +230,7 @@ impl Catalog {
                 reader.skip_damage().await?
             };
             if !is_whole && (has_more || file.dir().fault_count() == faults) {
-                file.report(end, "a frame fails its checksum, or the file is cut short")?;
+                file.report(end, "a frame fails its checksum, or the file is truncated")?;
             }
             if !has_more {
                 return Ok(is_whole);

@@ -22,7 +22,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 pub const IO_BYTES: usize = 1 << 20;
 
 pub const MISSING: &str = "the file is missing";
-pub const CUT_SHORT: &str = "the file is cut short";
+pub const CUT_SHORT: &str = "the file is truncated";
 
 #[derive(Clone)]
 pub struct Dir {
@@ -122,12 +122,12 @@ impl Dir {
     pub fn damaged(&self, name: FileName, position: u64, what: impl Display) -> Error {
         let fix = match name {
             _ if self.is_member.get() => {
-                "If the cluster's other nodes are well, empty this node's data directory and start \
-                 it again"
+                "If the cluster's other nodes are healthy, empty this node's data directory and \
+                 restart the node"
             }
             FileName::Segment { .. } => {
-                "Put a good copy of the file back, or stop the broker and run `tolva repair` to \
-                 salvage the rest"
+                "Replace the file with an undamaged copy, or stop the broker and run `tolva \
+                 repair` to salvage the rest"
             }
             _ => "Restore a backup, or run `tolva repair` to salvage the rest",
         };
@@ -138,7 +138,8 @@ impl Dir {
 
     pub fn too_new(&self, name: FileName, version: u16) -> Error {
         let message = format!(
-            "{} has format version {version}, which is newer than this Tolva; upgrade it",
+            "{} has format version {version}, which is newer than this release supports; upgrade \
+             Tolva",
             self.place(name)
         );
         Error::new(ErrorKind::Unsupported, message)
@@ -168,7 +169,8 @@ impl Dir {
     fn sync_failed(&self, name: impl Display, error: &io::Error) -> Error {
         let place = self.place(name);
         let message = format!(
-            "syncing {place} failed: {error}. Nothing more is confirmed; check the disk, then restart"
+            "syncing {place} failed: {error}. No more writes will be confirmed; check the disk, \
+             then restart the broker"
         );
         Error::new(ErrorKind::Failed, message)
     }
@@ -353,7 +355,7 @@ impl File {
         self.handle
             .allocate(length)
             .await
-            .map_err(|error| self.dir.io_error("take space for", self.name, &error))
+            .map_err(|error| self.dir.io_error("allocate space for", self.name, &error))
     }
 
     pub async fn length(&self) -> Result<u64> {

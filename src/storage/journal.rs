@@ -260,7 +260,7 @@ pub async fn replay_file(
     };
     // These are reported last, because they only affect what came after the records that were read.
     if is_short {
-        file.report(length, "the file is cut short")?;
+        file.report(length, "the file is truncated")?;
     } else if capacity.is_none() {
         file.report(
             0,

@@ -11,7 +11,7 @@ use super::frame::{
 };
 use crate::model::error::{Error, Result};
 
-pub const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is cut short";
+pub const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is truncated";
 
 /// Proof that a file is synced up to a position.
 pub struct SyncedUntil(u64);
@@ -286,7 +286,11 @@ impl<'a> LogReader<'a> {
             }
         }
         if is_torn {
-            tracing::warn!(file = %self.file.name(), position = end, "cut off a write that was never synced");
+            tracing::warn!(
+                file = %self.file.name(),
+                position = end,
+                "discarded an incomplete write that was never synced"
+            );
         }
         Ok(false)
     }

@@ -43,13 +43,15 @@ impl Catalog {
         self.router = router;
         if target.is_empty() {
             tracing::info!(
-                "the topics and exchanges of the namespace \"/\" have joined the default namespace"
+                "the topics and exchanges of the namespace \"/\" have been merged into the default \
+                 namespace"
             );
         } else {
             tracing::warn!(
                 namespace = &*target,
-                "\"/\" now means the default namespace, which has some of the same names, so the topics and \
-                 exchanges that were stored under \"/\" have moved to another namespace"
+                "\"/\" is now an alias for the default namespace. Some names exist in both, so the \
+                 topics and exchanges that were stored under \"/\" have been moved to another \
+                 namespace"
             );
         }
         target

@@ -102,7 +102,8 @@ pub async fn recover(
     let mut apply = |entry| replay(&entry, generation, partitions);
     let finished = logs.map_or(Ok(()), |logs| logs.finish(&mut apply));
     finished.map_err(|what| {
-        let message = format!("the last entries of a Raft log do not fit the data: {what}");
+        let message =
+            format!("the last entries of a Raft log are inconsistent with the data: {what}");
         Error::new(ErrorKind::Damaged, message)
     })
 }
@@ -143,6 +144,7 @@ fn check_issued(was_issued: bool) -> Decoded<()> {
         return Ok(());
     }
     Err(Malformed(
-        "it names a topic or group that the file `catalog` has no record of, so that file is cut short",
+        "it refers to a topic or group that is missing from the file `catalog`, so that file is \
+         truncated",
     ))
 }

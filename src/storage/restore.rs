@@ -27,7 +27,8 @@ pub async fn restore(
     let is_unfinished =
         files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog);
     if !files.is_empty() && !is_unfinished {
-        let message = "the directory holds a broker's data; restore into an empty or a new one";
+        let message = "the directory already contains a broker's data; restore into an empty or a \
+                       new directory";
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     let archive = ArchiveReader::open(archive)?;
@@ -116,7 +117,7 @@ async fn unpack(
             ArchiveRecord::File { name, .. } if !names.insert(name) => {
                 return Err(Error::new(
                     ErrorKind::Damaged,
-                    format!("the backup has {name} twice. Use another backup"),
+                    format!("the backup contains {name} twice. Use another backup"),
                 ));
             }
             ArchiveRecord::File { name, length } => {

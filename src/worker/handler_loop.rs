@@ -92,7 +92,10 @@ impl<'a> WorkerContext<'a> {
                 }
                 Err(error) if self.source.is_fence(&error) => {
                     if !std::mem::replace(&mut state.is_fenced, true) {
-                        tracing::warn!(%error, "a worker waits until its messages can be read");
+                        tracing::warn!(
+                            %error,
+                            "a worker is waiting until its messages can be read again"
+                        );
                     }
                     self.record(permit, None);
                     self.renewer.tick().await;
@@ -213,7 +216,7 @@ impl<'a> WorkerContext<'a> {
             );
             self.worker.control.changed.notify(usize::MAX);
         } else if was_open && !is_open {
-            tracing::info!("a message has succeeded; the pause is over");
+            tracing::info!("a message was handled successfully; resuming normal processing");
         }
     }
 

@@ -263,7 +263,7 @@ fn a_topic_that_is_not_a_queue_is_refused_as_a_dead_letter_queue() {
     assert_fails(
         queue.configure(queue.config().dead_letter("events")),
         ErrorKind::Conflict,
-        "name a queue in deadLetter",
+        "set deadLetter to the name of a queue",
     );
     assert_fails(
         broker.queue("new", QueueConfig::default()),

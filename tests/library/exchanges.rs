@@ -140,7 +140,7 @@ fn full_queue_fails_its_own_copy_and_a_dedupe_key_makes_the_retry_harmless() {
         assert_fails(
             exchange.try_publish("", second()),
             ErrorKind::Full,
-            "1 of the message's 2 topics stored it",
+            "1 of the 2 target topics stored the message",
         );
         assert_fails(
             exchange.send_timeout("", second(), MOMENT).unwrap().wait(),

@@ -32,7 +32,8 @@ fn body_that_fits_is_stamped_and_any_other_is_refused() {
     producer.publish(Message::new("before")).unwrap();
     assert_eq!(queue.topic().add_schema(requiring("id")), Ok(1));
 
-    let misfit = "the body does not fit schema version 1 of \"jobs\": at /id: it is required";
+    let misfit =
+        "the body does not match schema version 1 of \"jobs\": at /id: this property is required";
     assert_fails(
         producer.send(Message::new("{}")),
         ErrorKind::Invalid,
@@ -83,7 +84,7 @@ fn producer_may_name_any_version_that_its_body_fits() {
         "version 2",
     );
     assert_fails(named(2), ErrorKind::Invalid, "at /name");
-    assert_fails(named(3), ErrorKind::Invalid, "its newest is 2");
+    assert_fails(named(3), ErrorKind::Invalid, "the newest version is 2");
     named(1).unwrap();
     assert_eq!(next(&consumer).schema_version(), Some(1));
     queue.topic().delete_schema(1).unwrap();
@@ -106,7 +107,7 @@ fn versions_count_up_and_are_never_reused() {
     assert_fails(
         topic.add_schema(Schema::avro("{")),
         ErrorKind::Invalid,
-        "not usable as Avro",
+        "cannot be used as Avro",
     );
     assert_fails(
         topic.delete_schema(2),

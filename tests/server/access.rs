@@ -183,7 +183,7 @@ fn reloading_a_file_with_no_users_keeps_the_old_ones() {
             .server
             .process
             .log()
-            .matches("it has no users")
+            .matches("it contains no users")
             .count()
     };
     for (before, text) in ["", "\u{feff}\r\n", "# [[user]]\n", "user = []"]
@@ -212,7 +212,7 @@ fn server_does_not_start_with_an_empty_users_file_and_the_last_user_stays() {
     assert_eq!(process.exit_code(), Some(2));
     assert_mentions(
         &process.log(),
-        &["users.toml", "it has no users", "tolva user add"],
+        &["users.toml", "it contains no users", "tolva user add"],
     );
 
     user_command(&directory, "add only --admin *").exits(0, &[]);
@@ -504,7 +504,7 @@ fn commands_take_credentials_from_the_url_or_a_variable_and_never_show_them() {
     )
     .exits(0, &["created"]);
     run(format!("tolva://{secret}@{native}"), &["send", "q", "x"]).exits(8, &["no publish right"]);
-    run(format!("tolva://{native}"), &["queue", "list"]).exits(8, &["has users"]);
+    run(format!("tolva://{native}"), &["queue", "list"]).exits(8, &["requires authentication"]);
     run(
         format!("tolva://{native}"),
         &["queue", "list", "--user", "team"],
@@ -548,7 +548,7 @@ fn server_with_no_users_will_not_listen_beyond_loopback() {
     assert_eq!(process.exit_code(), Some(2));
     assert_mentions(
         &process.log(),
-        &["beyond loopback", "--users", "--insecure"],
+        &["not a loopback address", "--users", "--insecure"],
     );
     assert!(!directory.path().join("tolva-data").exists());
 }

@@ -144,7 +144,7 @@ fn start_with_the_clock_ahead_deletes_nothing_and_the_time_comes_back() {
         faked.crash_and_restart_at(offset);
         faked.await_leap(days_ahead > 0);
         assert_eq!(
-            faked.server.process.log().contains("forward leap"),
+            faked.server.process.log().contains("jumped forward"),
             days_ahead > 0
         );
         assert_eq!(faked.days_ahead(), days_ahead);
@@ -163,7 +163,7 @@ fn leap_while_running_pauses_expiry_until_the_clock_comes_back() {
     queue.publish(json!({"body": "due", "delayMs": 1500}));
     faked.set_clock(TEN_YEARS_AHEAD);
     faked.await_leap(true);
-    assert!(faked.server.process.log().contains("forward leap"));
+    assert!(faked.server.process.log().contains("jumped forward"));
 
     let brief = faked
         .server

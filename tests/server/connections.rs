@@ -111,7 +111,7 @@ fn unread_replies_hold_back_large_ones_and_cost_a_lease_no_attempt() {
     let lease = || RawConnection::begin(&server, "POST", "/v1/queues/jobs/lease", "{}");
     let peek = RawConnection::begin(&server, "GET", "/v1/queues/jobs/messages", "");
     for mut refused in [lease(), peek] {
-        refused.response().fails(429, "full", &["not been read"]);
+        refused.response().fails(429, "full", &["unread replies"]);
     }
     assert_eq!(bodies(&small.lease_all()), ["small replies go on"]);
     stalled.response().ok();

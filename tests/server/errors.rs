@@ -93,7 +93,7 @@ fn unknown_field_suggests_the_nearest() {
     }
     queue
         .post("/purge", json!({"ids": []}))
-        .fails(400, "invalid", &["none is taken here"]);
+        .fails(400, "invalid", &["none is accepted here"]);
     assert_eq!(queue.get("").ok(), before);
 }
 

@@ -106,7 +106,13 @@ fn mistakes_are_named() {
     let cases = [
         ("PUT", "", json!({"type": "fanot"}), 400, "fanout"),
         ("PUT", "", json!({"alternat": "y"}), 400, "alternate"),
-        ("PUT", "", json!({"type": "topic"}), 409, "cannot change"),
+        (
+            "PUT",
+            "",
+            json!({"type": "topic"}),
+            409,
+            "cannot be changed",
+        ),
         (
             "POST",
             "/bindings",
@@ -342,7 +348,7 @@ fn publish_with_no_dedupe_key_is_left_in_doubt_and_not_sent_again() {
         server.process.signal(Signal::KILL);
         let error = publishing.join().unwrap().unwrap_err();
         assert!(
-            error.kind() == ErrorKind::Unreachable && error.to_string().contains("may have"),
+            error.kind() == ErrorKind::Unreachable && error.to_string().contains("may not have"),
             "{error:?}"
         );
     });

@@ -109,7 +109,7 @@ impl Rig {
         let path = format!("/v1/queues/{queue}/lease");
         for _ in 0..4 {
             let refusal = self.http().send("POST", &path, json!({}));
-            refusal.fails(429, "full", &["replies that have not been read"]);
+            refusal.fails(429, "full", &["unread replies"]);
         }
     }
 

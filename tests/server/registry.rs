@@ -147,7 +147,7 @@ fn bad_requests_get_the_codes_that_clients_know() {
         ("/mode/a", 40409, "of its own"),
         ("/subjects/:.other:a/versions", 42208, "context"),
         ("/subjects?limit=x", 400, "limit"),
-        ("/associations", 404, "not a part"),
+        ("/associations", 404, "does not support"),
     ] {
         registry.get(path).has_code(code, &[part]);
     }
@@ -292,7 +292,7 @@ fn import_keeps_ids_and_versions_and_read_only_changes_nothing() {
     assert_eq!(registry.id("a", &placed("string", 8, 2)), 8);
     (registry.register("b", &placed("long", 70, 1))).has_code(42205, &["id 70"]);
     (registry.register("a", &placed("long", 71, 5))).has_code(42205, &["version 5"]);
-    (registry.register("a", &order("long"))).has_code(42205, &["give an id"]);
+    (registry.register("a", &order("long"))).has_code(42205, &["must include an id"]);
 
     registry.set_mode("/mode", "READONLY").ok();
     assert_eq!(registry.id("a", &order("int")), 70);
@@ -498,7 +498,7 @@ fn topic_takes_only_bodies_that_fit_a_schema_of_its_subject() {
         (framed(proto_id, b"\xfe\xff\xff\xff\x0f"), "the limit is 64"),
         (framed(proto_id, b"\x04\0\0\x0a\x01\xff"), "UTF-8"),
     ] {
-        publish(&topic, &body).fails(400, "invalid", &["\"t\" refuses", part]);
+        publish(&topic, &body).fails(400, "invalid", &["\"t\" rejects", part]);
     }
     let by_reference = topic.post("/messages", json!({"bodyRef": "s3://x"}));
     by_reference.fails(400, "invalid", &["bodyRef"]);

@@ -114,7 +114,7 @@ fn unknown_operation_and_forged_message_are_refused_and_the_connection_goes_on()
     let replies = Vec::from_iter((0..4).flat_map(|_| next_frame(&mut stream)));
     assert_mentions(
         &String::from_utf8_lossy(&replies),
-        &["does not know that operation", "tags 1 to 8 or 14"],
+        &["does not support the operation", "tags 1 to 8 or 14"],
     );
     stream.write_all(&frame(b"\x03\x02")).unwrap();
     assert_eq!(

@@ -30,7 +30,7 @@ fn routes_add_show_and_delete_versions() {
             add("string".into(), Some("none")).ok(),
             json!({"version": 3})
         );
-        add(of("itn"), None).fails(400, "invalid", &["not usable as Avro", "itn"]);
+        add(of("itn"), None).fails(400, "invalid", &["cannot be used as Avro", "itn"]);
         add(of("int"), Some("backwards")).fails(400, "invalid", &["compatibility", "backward"]);
         owner
             .post("/schemas", json!({"format": "xml", "schema": ""}))
@@ -47,7 +47,7 @@ fn routes_add_show_and_delete_versions() {
         );
         owner
             .get("/schemas/2")
-            .fails(404, "notFound", &["its newest is 3"]);
+            .fails(404, "notFound", &["the newest version is 3"]);
         assert_eq!(
             each(&owner.get("/schemas").ok()["schemas"], "version"),
             [1, 3]
@@ -90,7 +90,7 @@ fn publish_is_checked_through_a_crash_and_a_repair() {
     queue.post("/messages", batch).fails(
         400,
         "invalid",
-        &["messages[1]", "at /id: it is required"],
+        &["messages[1]", "at /id: this property is required"],
     );
     queue
         .post("/messages", json!({"body": {"id": 2}, "schemaVersion": 7}))

@@ -34,7 +34,7 @@ fn http_runs_a_transaction_once_and_refuses_a_settled_receipt() {
         0
     );
     request["transactionId"] = "t/2".into();
-    run(&request).fails(409, "stale", &["changed nothing"]);
+    run(&request).fails(409, "stale", &["was not applied"]);
     assert_eq!(
         (input.stat("lag"), bodies(&output.lease_all())),
         (0, vec![json!("invoice")])

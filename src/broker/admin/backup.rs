@@ -66,13 +66,13 @@ impl Backup {
                     Either::Left((Ok(()), _)) => Ok(()),
                     _ => Err(Error::new(
                         ErrorKind::Timeout,
-                        "its reader has gone, or has stopped reading",
+                        "the client has disconnected, or has stopped reading the backup",
                     )),
                 }
             };
             let outcome = copy_files(&source, &shard, &send).await;
             if let Err(error) = &outcome {
-                tracing::warn!(%error, "a backup was not finished");
+                tracing::warn!(%error, "a backup did not complete");
             }
             send(Update::End(outcome)).await
         }));
@@ -158,7 +158,11 @@ async fn copy_files(
     guard.narrow(sources.segment_names());
     let report = async |partition, fault: SegmentFault, omission: Omission| {
         let error = &fault.error;
-        tracing::error!(%error, bytes = omission.bytes, "a backup leaves out part of a segment");
+        tracing::error!(
+            %error,
+            bytes = omission.bytes,
+            "the backup omits a part of a segment that cannot be read"
+        );
         guard.report(partition, fault).await?;
         send(Update::Omission(omission)).await
     };

@@ -134,9 +134,8 @@ impl DryRun {
                 && declared(&target)
                     .is_some_and(|(it, groups)| !OwnSettings::of(it, groups).is_queue())
             {
-                let message = format!(
-                    "{target:?} is a topic and not a queue, so it cannot hold dead letters"
-                );
+                let message =
+                    format!("{target:?} is a topic, not a queue, so it cannot hold dead letters");
                 return Err(Error::new(ErrorKind::Conflict, message));
             }
         }
@@ -171,7 +170,7 @@ impl DryRun {
             let cause = crate::broker::missing(what, name);
             Err(Error::new(
                 ErrorKind::NotFound,
-                format!("{cause}; define it too"),
+                format!("{cause}; add it to the definitions"),
             ))
         };
         access.require_to_bind(name, binding)?;
@@ -239,8 +238,9 @@ fn has_schema(schemas: &Schemas, number: Option<u32>, schema: &Schema) -> Result
     };
     match schemas.find("", number) {
         Ok(kept) if !kept.is_equivalent_to(schema) => {
-            let message =
-                format!("version {number} exists and is different; give this one a new number");
+            let message = format!(
+                "version {number} already exists with a different schema; use a new version number"
+            );
             Err(Error::new(ErrorKind::Conflict, message))
         }
         _ => Ok(true),

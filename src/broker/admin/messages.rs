@@ -100,9 +100,9 @@ impl Group {
         let cause = match outcome {
             Intervention::Done => return Ok(()),
             Intervention::Gone => return Err(self.no_message(id)),
-            Intervention::Leased => "is leased, and so has no delay to end",
+            Intervention::Leased => "is in flight, so it has no delay that could be ended",
             Intervention::InTransaction => {
-                "belongs to a prepared transaction; roll that back first"
+                "belongs to a prepared transaction; roll the transaction back first"
             }
         };
         Err(Error::new(
@@ -143,7 +143,8 @@ impl Group {
     async fn find(&self, id: MessageId) -> Result<StoredMessage> {
         if self.is_position() {
             return Err(Error::invalid(format!(
-                "group {:?} holds only a Kafka consumer group's offsets, and no messages",
+                "group {:?} only stores the offsets of a Kafka consumer group, so it has no \
+                 messages",
                 self.name()
             )));
         }
@@ -173,7 +174,8 @@ impl Group {
                     // Another broker may have given out the same id.
                     Some(_) if native.is_some() => {
                         let message = format!(
-                            "two messages have the id {id}, since one was imported or copied here"
+                            "two messages have the id {id}, because one of them was imported or \
+                             copied from elsewhere"
                         );
                         return Err(Error::new(ErrorKind::Conflict, message));
                     }
@@ -182,8 +184,8 @@ impl Group {
                 }
                 if seen.is_over(MOVED_MULTIPLE) {
                     let message = format!(
-                        "message {id} is not among the oldest {} that came from other queues; \
-                         search for it by its id",
+                        "message {id} is not among the oldest {} messages that came from other \
+                         queues; search for it by its id",
                         seen.messages.get()
                     );
                     return native.ok_or_else(|| Error::new(ErrorKind::NotFound, message));

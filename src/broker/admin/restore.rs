@@ -25,7 +25,8 @@ pub fn restore(
         tracing::error!(
             file,
             bytes,
-            "the backup lacks part of a segment; put a good copy in its place, or run `tolva repair`"
+            "part of a segment is missing from the backup; replace the file with an undamaged \
+             copy, or run `tolva repair`"
         );
     }
     Ok(())
@@ -70,7 +71,7 @@ fn check_empty(path: &Path) -> Result<()> {
         .find(counts)
         .map_or(Ok(()), |name| {
             let message = format!(
-                "{} is not empty: it has {name:?}. Restore into an empty or a new directory",
+                "{} is not empty: it contains {name:?}. Restore into an empty or a new directory",
                 path.display()
             );
             Err(Error::new(ErrorKind::Conflict, message))

@@ -90,13 +90,14 @@ impl ClockWatcher {
             tracing::warn!(
                 days = leap.as_secs() / 86_400,
                 pause_minutes = EXPIRY_PAUSE.as_secs() / 60,
-                "the wall clock has made a forward leap, so nothing is deleted for its age during a pause. \
+                "the wall clock has jumped forward, so expiry and age-based retention are paused. \
                  If the clock is wrong, correct it or stop the broker before the pause ends"
             );
         } else if step_us != 0 {
             tracing::info!(
                 step_ms = step_us / 1000,
-                "the wall clock has been set; leases and delays keep their lengths"
+                "the wall clock has been adjusted; the durations of leases and delays are not \
+                 affected"
             );
         }
     }
@@ -128,7 +129,7 @@ impl ClockWatcher {
         self.log_step(step_us, before.leap().is_none());
         if before.leap().is_some() && self.state.leap().is_none() {
             tracing::info!(
-                "the pause after the wall clock's leap is over, and messages expire again"
+                "the pause that followed the wall clock's jump has ended, and messages expire again"
             );
         }
         let has_aging_changed = before.aging() != self.state.aging();

@@ -65,7 +65,7 @@ pub fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConf
         limits::check_name("hashHeader", header)?;
         if new.kind != ExchangeKind::ConsistentHash {
             return Err(Error::invalid(
-                "hashHeader is only for an exchange of type \"consistentHash\"",
+                "hashHeader is only valid for an exchange of type \"consistentHash\"",
             ));
         }
     }
@@ -73,15 +73,17 @@ pub fn check_config(name: &str, old: Option<&ExchangeConfig>, new: &ExchangeConf
         return Ok(());
     };
     let kind = serde_json::json!(old.kind);
-    let message =
-        format!("exchange {name:?} has type {kind}, which cannot change; make a new one instead");
+    let message = format!(
+        "exchange {name:?} has type {kind}, which cannot be changed; create a new exchange instead"
+    );
     Err(Error::new(ErrorKind::Conflict, message))
 }
 
 pub fn check_binding(name: &str, kind: ExchangeKind, binding: &Binding) -> Result<()> {
     if kind == ExchangeKind::ConsistentHash && binding.weight().is_none() {
         return Err(Error::invalid(format!(
-            "the key of a binding to {name:?} is its weight, and must be a whole number from 1"
+            "the key of a binding to {name:?} is its weight, and must be a whole number of at \
+             least 1"
         )));
     }
     if kind == ExchangeKind::Headers
@@ -89,7 +91,7 @@ pub fn check_binding(name: &str, kind: ExchangeKind, binding: &Binding) -> Resul
     {
         return binding.check();
     }
-    let fix = "leave out headers and match, or use an exchange of type \"headers\"";
+    let fix = "omit headers and match, or use an exchange of type \"headers\"";
     Err(Error::invalid(format!(
         "exchange {name:?} does not route by headers; {fix}"
     )))

@@ -58,7 +58,8 @@ impl CatalogMemory {
         if bytes > UNCHARGED_BYTES + memory.charged {
             tracing::warn!(
                 catalog_mib = bytes >> 20,
-                "the catalog is too large for the memory budget, so it cannot grow; raise the budget by twice its size"
+                "the catalog is too large for the memory budget, so it cannot grow; raise the \
+                 budget by twice the size of the catalog"
             );
         }
         memory
@@ -94,14 +95,15 @@ fn check_growth(shared: &Shared, charged: usize, bytes: usize, growth: usize) ->
     let cause = if growth == 0 || wanted == 0 {
         return Ok(());
     } else if wanted > budget.catalog_share() {
-        "partitions, groups, bindings and schemas have taken their half of the memory budget"
+        "partitions, groups, bindings and schemas already use their limit of half of the memory \
+         budget"
     } else if !budget.has_room_for_catalog(wanted.saturating_sub(charged)) {
         "the memory budget is used up"
     } else {
         return Ok(());
     };
     let message = format!(
-        "this change needs {} KiB, and {cause}; delete what is unused, or raise the budget",
+        "this change needs {} KiB, but {cause}; delete unused resources, or raise the budget",
         growth.div_ceil(1 << 10)
     );
     Err(Error::new(ErrorKind::Full, message))

@@ -79,7 +79,8 @@ impl ChangePlanner<'_> {
                 let QueueConfig { topic, group } = edit(own.transpose()?)?;
                 if topic.retention != Retention::Acked {
                     return Err(Error::invalid(
-                        "a queue's retention is always \"acked\"; for \"limits\", make a topic",
+                        "a queue's retention is always \"acked\"; to use \"limits\", create a \
+                         topic",
                     ));
                 }
                 (topic, vec![(Arc::from(DEFAULT_GROUP), group)])
@@ -242,7 +243,8 @@ impl ChangePlanner<'_> {
         config.check()?;
         if config.is_durable() && !has_disk {
             return Err(Error::invalid(
-                "this broker has no data directory, so durability must be \"memory\"; give it one to keep messages",
+                "this broker has no data directory, so durability must be \"memory\"; to store \
+                 messages on disk, start the broker with a data directory",
             ));
         }
         let Some(old) = current else {
@@ -263,22 +265,24 @@ impl ChangePlanner<'_> {
         let conflict = |what: String| {
             Err(Error::new(
                 ErrorKind::Conflict,
-                format!("{name:?} {what}; make a new one instead"),
+                format!("{name:?} {what}; create a new topic or queue instead"),
             ))
         };
         if config.partitions < old.config.partitions {
             return conflict(format!(
-                "has {} partitions and cannot have fewer",
+                "has {} partitions, and the number cannot be reduced",
                 old.config.partitions
             ));
         }
         if config.is_durable() != old.config.is_durable() {
-            return conflict(
-                "cannot change between durability \"memory\" and the others".to_owned(),
-            );
+            return conflict("cannot change its durability to or from \"memory\"".to_owned());
         }
         if config.partitions > old.config.partitions {
-            tracing::warn!(topic = %name, "adding partitions moves keys: a key's new messages may overtake its old ones");
+            tracing::warn!(
+                topic = %name,
+                "adding partitions moves keys to other partitions, so new messages may be \
+                 delivered before older messages with the same key"
+            );
         }
         Ok(TopicRecord {
             config: Arc::new(config),
@@ -380,7 +384,8 @@ impl ChangePlanner<'_> {
             return Ok(());
         }
         let message = format!(
-            "{name:?} is a topic and not a queue, so it cannot hold dead letters; name a queue in deadLetter"
+            "{name:?} is a topic, not a queue, so it cannot hold dead letters; set deadLetter to \
+             the name of a queue"
         );
         Err(Error::new(ErrorKind::Conflict, message))
     }
@@ -389,13 +394,14 @@ impl ChangePlanner<'_> {
 pub(super) fn check_groups_fit(topic: &TopicConfig, groups: &[GroupRecord]) -> Result<()> {
     if topic.counts_leased && groups.iter().any(|group| group.config.dead_letter_dropped) {
         return Err(Error::invalid(
-            "deadLetterDropped needs countsLeased to be false, or a message on its way out would \
-             keep its room",
+            "deadLetterDropped requires countsLeased to be false; otherwise a dropped message \
+             would still count towards the capacity while it is being dead-lettered",
         ));
     }
     if topic.partitions > 1 && groups.iter().any(|it| it.config.has_tenant_limit()) {
         return Err(Error::invalid(format!(
-            "tenantMaxInFlight and tenantRatePerSec need one partition, and not {}",
+            "tenantMaxInFlight and tenantRatePerSec require exactly one partition, but there are \
+             {}",
             topic.partitions
         )));
     }
@@ -403,7 +409,8 @@ pub(super) fn check_groups_fit(topic: &TopicConfig, groups: &[GroupRecord]) -> R
     match total.filter(|_| topic.partitions > 1) {
         None => Ok(()),
         Some(group) => Err(Error::invalid(format!(
-            "group {:?} has order \"total\", which needs one partition and not {}",
+            "group {:?} has order \"total\", which requires exactly one partition, but there are \
+             {}",
             group.name, topic.partitions
         ))),
     }

@@ -86,7 +86,10 @@ pub fn check_in_effect(
     let fits = topic.config.check_empty_capacity();
     fits.and_then(|()| check_groups_fit(&topic.config, &groups))
         .map_err(|error| {
-            let message = format!("policy {name:?} does not fit {:?}: {error}", topic.name);
+            let message = format!(
+                "policy {name:?} cannot be applied to {:?}: {error}",
+                topic.name
+            );
             Error::new(ErrorKind::Conflict, message)
         })?;
     Ok(Some(groups))

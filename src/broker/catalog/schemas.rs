@@ -31,7 +31,7 @@ impl SchemaChange {
             Self::Add { after, .. } if after != *schemas => {
                 return Err(Error::new(
                     ErrorKind::Stale,
-                    "the topic's schemas have changed meanwhile",
+                    "the topic's schemas were changed by another request; try again",
                 ));
             }
             Self::Add { version, .. } if version.number() <= schemas.last_number() => {

@@ -183,7 +183,10 @@ impl CatalogWriter {
         let tasks = &mut directory.tasks;
         if task.end.is_none() {
             if tasks.running().count() >= MAX_RUNNING_TASKS {
-                let message = format!("{MAX_RUNNING_TASKS} tasks are running; stop one, or wait");
+                let message = format!(
+                    "{MAX_RUNNING_TASKS} tasks are running, which is the limit; stop a task, or \
+                     wait for one to finish"
+                );
                 return Ok(Err(Error::new(ErrorKind::Full, message)));
             }
             let last_id = tasks.all().next_back().map_or(0, |last| last.id);

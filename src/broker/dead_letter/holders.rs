@@ -29,7 +29,8 @@ impl Group {
         let mut queues = self.holding_queues(right).await?;
         if let [one, other, ..] = &queues[..] {
             let message = format!(
-                "several queues have its dead letters, such as {:?} and {:?}; name one as `from`",
+                "the dead letters are in several queues, such as {:?} and {:?}; choose a queue \
+                 with `from`",
                 one.name(),
                 other.name()
             );

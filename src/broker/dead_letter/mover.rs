@@ -79,7 +79,12 @@ pub async fn run(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
                 let is_expected =
                     error.kind() == ErrorKind::NotFound || broker.shared().is_stopping();
                 if !is_expected && !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(%error, topic = group.topic().name(), group = group.name(), "messages cannot be moved yet");
+                    tracing::warn!(
+                        %error,
+                        topic = group.topic().name(),
+                        group = group.name(),
+                        "cannot move messages to another queue; retrying"
+                    );
                 }
                 broker.shared().sleep(RETRY_INTERVAL).await.ok();
             }

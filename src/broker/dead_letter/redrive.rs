@@ -257,10 +257,11 @@ impl Redrive<'_> {
         }
         let topic = destination.name();
         let count = self.progress.count();
-        let advice = "they go in as it makes room, and the rest are still dead letters";
+        let advice = "those messages will arrive when it has space, and the rest remain in the \
+                      dead-letter queue";
         Err(Error::new(
             ErrorKind::Full,
-            format!("{topic:?} is full after {count} were replayed; {advice}"),
+            format!("{topic:?} is full after {count} messages were replayed; {advice}"),
         ))
     }
 

@@ -84,7 +84,8 @@ impl Group {
         self.topic.require(Right::Consume)?;
         if self.is_position {
             return Err(Error::invalid(format!(
-                "group {:?} holds a Kafka consumer group's offsets, and hands out nothing; create another group",
+                "group {:?} only stores the offsets of a Kafka consumer group, and delivers no \
+                 messages; create another group to consume from",
                 self.name()
             )));
         }

@@ -77,6 +77,6 @@ impl Deref for Queue {
 pub(in crate::broker) fn not_a_queue(name: &str) -> Error {
     Error::new(
         ErrorKind::Conflict,
-        format!("{name:?} is a topic and not a queue; use it as a topic, or choose another name"),
+        format!("{name:?} is a topic, not a queue; use it as a topic, or choose another name"),
     )
 }

@@ -113,7 +113,10 @@ pub fn check_capacity(
         Some(most) if size_of_packed(packed_bytes) > most && !config.keeps_oversized() => {
             Err(too_large(
                 packed_bytes,
-                format!("and {:?} holds at most {most} (maxBytes)", admission.name),
+                format!(
+                    "but {:?} holds at most {most} bytes (maxBytes)",
+                    admission.name
+                ),
             ))
         }
         _ => Ok(()),
@@ -130,7 +133,7 @@ pub fn check_budget(admission: &TopicAdmission, packed_bytes: usize) -> Result<(
     Err(too_large(
         packed_bytes,
         format!(
-            "too much for a memory budget of {} bytes; raise the budget",
+            "which is too large for a memory budget of {} bytes; raise the budget",
             budget.total()
         ),
     ))

@@ -47,7 +47,7 @@ impl PackedBatch {
         }
         if !input.is_empty() {
             return Err(Error::invalid(format!(
-                "there are bytes after the last of {count} messages"
+                "there is unexpected data after the last of {count} messages"
             )));
         }
         Ok(Self {

@@ -49,7 +49,7 @@ impl RegistryCheck {
                 .and_then(|()| check("body", &self.value, message.body())),
         };
         checked.map_err(|error| {
-            let message = format!("{:?} refuses the message: {error}", topic.name);
+            let message = format!("{:?} rejects the message: {error}", topic.name);
             Error::new(error.kind(), message)
         })
     }
@@ -71,7 +71,8 @@ fn rule(topic: &TopicRecord, part: &str) -> Result<SubjectRule> {
         Some("RecordNameStrategy") => Ok(SubjectRule::RecordName(String::new())),
         Some("TopicRecordNameStrategy") => Ok(SubjectRule::RecordName(format!("{}-", topic.name))),
         Some(other) => Err(Error::invalid(format!(
-            "its label {label} names \"{other:.80}\"; set it to TopicNameStrategy, RecordNameStrategy or TopicRecordNameStrategy"
+            "the label {label} has the unknown value \"{other:.80}\"; set it to TopicNameStrategy, \
+             RecordNameStrategy or TopicRecordNameStrategy"
         ))),
     }
 }

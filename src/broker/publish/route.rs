@@ -138,11 +138,12 @@ impl Route {
             return Ok(());
         };
         let cause = format!(
-            "exchange {exchange:?} leads this message, with routing key {routing_key:?}, to no topic"
+            "exchange {exchange:?} has no route for this message, whose routing key is \
+             {routing_key:?}"
         );
         Err(Error::new(
             ErrorKind::Unroutable,
-            format!("{cause}; add a binding, or give the exchange an alternate"),
+            format!("{cause}; add a binding, or set an alternate exchange"),
         ))
     }
 
@@ -262,7 +263,7 @@ impl RoutedConfirm {
             (Some(error), _) if stored.is_empty() => Err(error),
             (Some(error), _) => {
                 let rest = format!(
-                    "{} of the message's {} topics stored it",
+                    "{} of the {} target topics stored the message",
                     stored.len(),
                     self.copies.len()
                 );

@@ -177,9 +177,11 @@ pub(in crate::broker) async fn on_schema_thread<T: Send + 'static>(
     thread.map_err(|error| {
         Error::new(
             ErrorKind::Io,
-            format!("cannot start a thread for the schema: {error}"),
+            format!("cannot start a thread to process the schema: {error}"),
         )
     })?;
     let outcome = answer.recv_async().await;
-    outcome.map_err(|_| Error::invalid("the schema could not be compared with the last"))
+    outcome.map_err(|_| {
+        Error::invalid("the schema could not be processed, because of an internal error")
+    })
 }

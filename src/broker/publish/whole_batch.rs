@@ -89,8 +89,8 @@ impl Topic {
             return Ok(());
         };
         let cause = format!(
-            "{:?} takes at most {most} messages at once, for its maxMessages or its rate; send \
-             smaller batches",
+            "{:?} accepts at most {most} messages in one batch, because of its maxMessages or its \
+             rate limit; send smaller batches",
             self.name()
         );
         Err(Error::new(ErrorKind::TooLarge, cause))

@@ -150,7 +150,9 @@ impl RegistryHandle {
                 Reason::InvalidSchema.error(format!("in the reference \"{name:.255}\": {cause}"))
             };
             let version = match self.version(&subject, which, Scope::Shown).await {
-                Ok(_) if !names.insert(name.clone()) => Err(unusable("another has the same name")),
+                Ok(_) if !names.insert(name.clone()) => {
+                    Err(unusable("another reference has the same name"))
+                }
                 Err(error) if !matches!(error.reason, Reason::General(_)) => {
                     Err(unusable(&error.message))
                 }

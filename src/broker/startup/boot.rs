@@ -208,7 +208,8 @@ async fn read_catalog(dir: &Dir, blank: Catalog, is_member: bool) -> Result<(Cat
         catalog if is_member || catalog.applied.is_none() => Ok((catalog, files)),
         catalog if catalog.generation.is_restored => {
             let message = format!(
-                "{} has been restored from a cluster's backup; run `tolva cluster init` on it",
+                "{} was restored from a backup of a cluster; run `tolva cluster init` on this \
+                 directory",
                 dir.path().display()
             );
             Err(Error::new(ErrorKind::Conflict, message))
@@ -219,7 +220,7 @@ async fn read_catalog(dir: &Dir, blank: Catalog, is_member: bool) -> Result<(Cat
 
 fn belongs_to_cluster(dir: &Dir) -> Error {
     let message = format!(
-        "{} belongs to a node of a cluster; serve it with --peer, --join and --cluster-key",
+        "{} belongs to a cluster node; start the server with --peer, --join and --cluster-key",
         dir.path().display()
     );
     Error::new(ErrorKind::Conflict, message)

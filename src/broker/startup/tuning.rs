@@ -142,10 +142,11 @@ impl TuningOverrides {
         self.common.check("the")?;
         for (core, own) in &self.per_core {
             if !cores.contains(core) {
-                let fix =
-                    format!("add it to the cores, which are {cores:?}, or remove its settings");
+                let fix = format!(
+                    "add it to the list of cores, which is {cores:?}, or remove its settings"
+                );
                 return Err(Error::invalid(format!(
-                    "core {core} is tuned but runs no shard; {fix}"
+                    "core {core} has tuning settings but runs no shard; {fix}"
                 )));
             }
             own.check(&format!("core {core}'s"))?;
@@ -170,8 +171,8 @@ impl TuningOverrides {
         let most = memory_bytes / MAX_RINGS_SHARE;
         if rings > most.into() {
             return Err(Error::invalid(format!(
-                "the shards' rings come to {rings} bytes, and may take a quarter of the memory budget ({most} bytes); \
-                 lower the ring size, or raise the budget"
+                "the rings of all shards total {rings} bytes, but the limit is a quarter of the \
+                 memory budget ({most} bytes); lower the ring size, or raise the budget"
             )));
         }
         Ok(tunings)
@@ -250,7 +251,8 @@ mod tests {
             (
                 blank,
                 (2, blank),
-                "core 2 is tuned but runs no shard; add it to the cores, which are [0, 1]",
+                "core 2 has tuning settings but runs no shard; add it to the list of cores, which \
+                 is [0, 1]",
             ),
             (
                 blank,

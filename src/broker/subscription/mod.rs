@@ -427,14 +427,14 @@ impl Subscription {
         let (nack, failures) = match disconnect {
             Disconnect::Reclaimed => (nack, 0),
             _ if self.counts_every_return => (
-                nack.reason("its consumer's channel gave it up"),
+                nack.reason("its consumer's channel returned it without an ack"),
                 receipts.len(),
             ),
             Disconnect::Lost => (nack.reason("its consumer's connection was lost"), 1),
             Disconnect::Clean => {
                 let nack = Nack {
                     is_clean_close: true,
-                    ..nack.reason("its consumers keep closing without settling it")
+                    ..nack.reason("its consumers repeatedly closed without settling it")
                 };
                 (nack, 1)
             }

@@ -75,7 +75,7 @@ impl Queue {
         let (kind, action) = match to {
             Some(to) if to.id() == self.topic().id() => {
                 return Err(Error::invalid(
-                    "a queue cannot be moved to itself; name another",
+                    "a queue cannot be moved to itself; choose another destination",
                 ));
             }
             Some(to) => {

@@ -197,11 +197,11 @@ async fn work(
     let cause = match redrive.run().await? {
         RedriveEnd::Finished => return Ok(()),
         RedriveEnd::UnknownSource => "they are not dead letters, or their source has been deleted",
-        RedriveEnd::HeldBack => "an earlier one with their ordering key is leased",
+        RedriveEnd::HeldBack => "an earlier message with the same ordering key is in flight",
     };
     Err(Error::new(
         ErrorKind::Conflict,
-        format!("some messages have stayed, because {cause}"),
+        format!("some messages were not moved, because {cause}"),
     ))
 }
 

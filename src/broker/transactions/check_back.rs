@@ -78,8 +78,8 @@ pub async fn open_queue(broker: &Broker, name: &str) -> Result<()> {
     let queue = creator.queue_async(name, queue_config()).await?;
     if queue.topic().has_schema() {
         return Err(Error::invalid(format!(
-            "the check-back queue {name:?} has a schema, which could refuse the question; name \
-             another"
+            "the check-back queue {name:?} has a schema, which could reject the check-back \
+             message; use a queue without a schema"
         )));
     }
     Ok(())
@@ -125,7 +125,12 @@ async fn send(coordinator: Coordinator, known: Option<Arc<TransactionRecord>>) -
         Ok(()) => Time::NEVER,
         Err(error) => {
             let transaction = &record.key.id;
-            tracing::warn!(%error, transaction, queue, "cannot ask about a transaction yet");
+            tracing::warn!(
+                %error,
+                transaction,
+                queue,
+                "cannot publish the check-back message for a transaction; retrying"
+            );
             broker.shared().now().plus_ms(RETRY_MS)
         }
     };

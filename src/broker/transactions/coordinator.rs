@@ -212,8 +212,8 @@ impl Coordinator {
         if self.partition.admission().has_memory_for(0) {
             return Ok(());
         }
-        let advice = "there is no memory to remember another transaction's id; try again shortly, \
-                      or raise the budget";
+        let advice = "there is not enough memory to record another transaction id; try again \
+                      shortly, or raise the memory budget";
         Err(Error::new(ErrorKind::Full, advice))
     }
 

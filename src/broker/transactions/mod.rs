@@ -105,7 +105,7 @@ pub async fn prepare(
 ) -> Result<TransactionStatus> {
     transaction.check()?;
     limits::check_delay("timeoutMs", check_back.timeout_ms)?;
-    let no_id = || Error::invalid("a prepared transaction needs an id; give it one");
+    let no_id = || Error::invalid("a transaction must have an id to be prepared");
     let id = transaction.id.as_deref().ok_or_else(no_id)?;
     let coordinator = Coordinator::for_call(broker, Some(id), Scope::Own).await?;
     let running = coordinator.with_lock(async move |coordinator, known| {

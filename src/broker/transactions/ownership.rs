@@ -62,7 +62,7 @@ pub fn resolve<'a>(
         }
         Scope::OwnedBy(user) => owned_by(Some(user)).ok_or_else(|| {
             let message = format!(
-                "{user:?} has no transaction {:?} in doubt that this user may decide",
+                "user {user:?} has no in-doubt transaction {:?} that you may commit or roll back",
                 own.id
             );
             Error::new(ErrorKind::NotFound, message)
@@ -87,7 +87,8 @@ fn only_other(
                     .filter_map(|record| record.key.owner.as_deref()),
             );
             let message = format!(
-                "the users {owners:?} each have a transaction {:?}; say which user's you mean",
+                "the users {owners:?} each have a transaction {:?}; specify which user owns the \
+                 transaction",
                 own.id
             );
             Err(Error::new(ErrorKind::Conflict, message))
@@ -125,7 +126,7 @@ pub fn require_access(caller: &Broker, record: &TransactionRecord) -> Result<()>
     let TransactionKey { id, .. } = &*record.key;
     Err(Error::new(
         ErrorKind::Forbidden,
-        format!("transaction {id:?} touches a topic that this user has no right to"),
+        format!("transaction {id:?} involves a topic on which this user lacks the required right"),
     ))
 }
 

@@ -122,7 +122,8 @@ impl Shares {
             .is_some_and(|options| options.sequence.is_some())
         {
             return Err(Error::invalid(
-                "a message in a transaction cannot have a sequence; give the transaction an id",
+                "a message in a transaction cannot have a sequence; to deduplicate, give the \
+                 transaction an id",
             ));
         }
         let state = topic.state_owned();
@@ -161,7 +162,7 @@ impl Share {
         };
         if let Some(receipt) = self.handle.call(prepare).await? {
             let cause = format!("the receipt {receipt} of {topic:?} is stale or already settled");
-            let message = format!("{cause}, so the transaction has changed nothing");
+            let message = format!("{cause}, so the transaction was not applied");
             return Err(Error::new(ErrorKind::Stale, message));
         }
         Ok(Participant {

@@ -59,14 +59,14 @@ struct Locked {
 
 fn fenced() -> Error {
     let cause = "this producer is fenced off: its transaction has timed out, or a newer producer \
-                 has the same id";
+                 has the same transactional id";
     Error::new(ErrorKind::Stale, cause)
 }
 
 fn unknown() -> Error {
     Error::new(
         ErrorKind::NotFound,
-        "no such producer has this transactional id; start a new one",
+        "the producer is not registered with this transactional id; start a new producer",
     )
 }
 
@@ -219,7 +219,7 @@ impl TransactionalId {
                 }
                 _ => Err(Error::new(
                     ErrorKind::Conflict,
-                    "the producer has no transaction open",
+                    "the producer has no open transaction",
                 )),
             }
         })

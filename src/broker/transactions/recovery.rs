@@ -52,11 +52,18 @@ pub async fn recover(broker: &Broker, host: &Rc<dyn Host>) -> Result<()> {
         Either::Left(((finished, resumed), _)) => {
             let outcomes = finished.into_iter().map(|it| it.map(drop)).chain(resumed);
             for error in outcomes.filter_map(Result::err) {
-                tracing::warn!(%error, "a decided transaction is not applied; the next start tries again");
+                tracing::warn!(
+                    %error,
+                    "cannot apply the outcome of a transaction; it will be retried when the broker \
+                     next starts"
+                );
             }
         }
         Either::Right(_) => {
-            tracing::warn!("some decided transactions are still being applied; is the disk full?");
+            tracing::warn!(
+                "the outcomes of some transactions are still being applied; check whether the disk \
+                 is full"
+            );
         }
     }
     host.spawn(Box::pin(check_back::run(broker.clone(), host.clone())));

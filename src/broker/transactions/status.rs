@@ -62,9 +62,13 @@ pub fn repeated(
     };
     let what = match status.state {
         state if expected.contains(&state) => return Ok(status),
-        TransactionState::Prepared => "is prepared; commit it, roll it back, or use another id",
+        TransactionState::Prepared => {
+            "is already prepared; commit it, roll it back, or use another id"
+        }
         TransactionState::Committed => "has been committed, which cannot be undone",
-        TransactionState::RolledBack => "has been rolled back; start again under another id",
+        TransactionState::RolledBack => {
+            "has been rolled back; start a new transaction with another id"
+        }
     };
     Err(Error::new(
         ErrorKind::Conflict,
@@ -75,7 +79,8 @@ pub fn repeated(
 pub fn unknown(id: &str) -> Error {
     let minutes = TRANSACTION_WINDOW_MS / 60_000;
     let message = format!(
-        "there is no transaction {id:?}: it was never prepared, or ended over {minutes} minutes ago"
+        "there is no transaction {id:?}: it was never prepared, or it ended more than {minutes} \
+         minutes ago"
     );
     Error::new(ErrorKind::NotFound, message)
 }

@@ -30,12 +30,14 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 pub fn unreachable(address: &Address, cause: &io::Error) -> Error {
     let advice = match cause.kind() {
         io::ErrorKind::InvalidData if cause.to_string().contains("CaUsedAsEndEntity") => {
-            "its certificate is marked as a CA's; make one with basicConstraints=CA:FALSE"
+            "the server's certificate is marked as a CA certificate; create one with \
+             basicConstraints=CA:FALSE"
         }
         io::ErrorKind::InvalidData => {
-            "check that it speaks TLS, with a certificate for that name from a CA that is trusted here"
+            "check that the server uses TLS, and that its certificate is valid for that host name \
+             and is signed by a trusted CA"
         }
-        _ => "check that `tolva serve` runs there",
+        _ => "check that `tolva serve` is running at that address",
     };
     let message = format!("cannot reach {address}: {cause}; {advice}");
     Error::new(ErrorKind::Unreachable, message)
@@ -55,7 +57,7 @@ impl Link {
         let mut pause = FIRST_RETRY;
         while !self.state().is_closed() {
             if pause == FIRST_RETRY {
-                tracing::warn!(%cause, "connecting again");
+                tracing::warn!(%cause, "the connection was lost; reconnecting");
             }
             let patience = match cause.kind() {
                 ErrorKind::NotPrimary => self.settings.patience.min(NO_PRIMARY_PATIENCE),
@@ -149,13 +151,13 @@ impl Link {
 /// Also returns how long the server may be silent.
 fn read_welcome(address: &Address, frames: &mut FrameReader) -> Result<(Negotiated, Duration)> {
     let wrong_protocol = || {
-        let advice = "give the native address, which has port 7681 by default, and not HTTP's";
+        let advice = "use the native address (port 7681 by default), not the HTTP address";
         let message = format!("{address} does not speak Tolva's native protocol; {advice}");
         Error::new(ErrorKind::Unsupported, message)
     };
     let unanswered = |error: io::Error| match (address, unreachable(address, &error)) {
         (Address::Tcp { is_secure, .. }, lost) if !is_secure => {
-            let message = format!("{lost}, and use tolvas:// if it has TLS");
+            let message = format!("{lost}, and use tolvas:// if the server requires TLS");
             Error::new(ErrorKind::Unreachable, message)
         }
         (_, lost) => lost,

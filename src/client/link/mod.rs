@@ -209,7 +209,7 @@ impl Link {
             .await?
         {
             Answer::Frame(reply, rest) => Ok((reply, rest)),
-            Answer::Leased(..) => Err(unexpected("it has messages that were not asked for")),
+            Answer::Leased(..) => Err(unexpected("it contains messages that were not requested")),
         }
     }
 
@@ -251,7 +251,7 @@ impl Link {
             Error::new(
                 ErrorKind::Unreachable,
                 format!(
-                    "{} has not confirmed all that was sent",
+                    "{} has not confirmed all the messages that were sent",
                     self.addresses_text()
                 ),
             )

@@ -237,16 +237,17 @@ impl ProducerChannel {
             .buffers
             .get_mut(partition as usize)
             .filter(|buffer| buffer.sent > 0);
-        let buffer = buffer.ok_or_else(|| unexpected("it confirms what was not sent"))?;
+        let buffer = buffer.ok_or_else(|| unexpected("it confirms messages that were not sent"))?;
         let batch = &mut buffer.batches[0];
         let left = (batch.count - batch.answers.answered()).checked_sub(count);
-        let bytes = match left.ok_or_else(|| unexpected("it confirms more than was sent"))? {
-            0 => batch.packed.len() - batch.start,
-            _ => Packed::split(&batch.packed[batch.start..])
-                .take(count as usize)
-                .map(|it| it.as_bytes().len())
-                .sum(),
-        };
+        let bytes =
+            match left.ok_or_else(|| unexpected("it confirms more messages than were sent"))? {
+                0 => batch.packed.len() - batch.start,
+                _ => Packed::split(&batch.packed[batch.start..])
+                    .take(count as usize)
+                    .map(|it| it.as_bytes().len())
+                    .sum(),
+            };
         match outcome {
             Ok(appended) if !appended.repeats.is_empty() => {
                 batch.answer_each(count, &appended, to_wake)

@@ -96,7 +96,7 @@ impl FrameReader {
             Ok(length) => self.filled += length,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Err(io::Error::other("the server has gone silent"));
+                return Err(io::Error::other("the server has stopped responding"));
             }
             Err(error) => return Err(error),
         }

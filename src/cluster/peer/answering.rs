@@ -50,7 +50,7 @@ pub fn accept(first: &Rc<NodeShard>) -> Result<()> {
             let owner = this.clone();
             this.spawn(async move {
                 if let Err(error) = greet(&owner, connection, evicted).await {
-                    tracing::debug!(%error, "a peer's connection has failed");
+                    tracing::debug!(%error, "a connection from a peer failed");
                 }
             });
         }

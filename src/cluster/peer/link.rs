@@ -53,7 +53,7 @@ struct Call {
 
 impl From<Malformed> for CallError {
     fn from(what: Malformed) -> Self {
-        Self::Unreachable(format!("it sends a bad frame: {what}"))
+        Self::Unreachable(format!("it sent an invalid frame: {what}"))
     }
 }
 
@@ -163,7 +163,7 @@ impl Link {
             let bytes: usize = calls.values().map(|call| call.bytes).sum();
             let patience = timing.silence() + SLOWEST_BYTE * bytes.try_into().unwrap_or(u32::MAX);
             if !calls.is_empty() && node.uptime() > self.heard_at.get() + patience {
-                return CallError::Unreachable("it does not answer".to_owned());
+                return CallError::Unreachable("it does not respond".to_owned());
             }
         }
     }

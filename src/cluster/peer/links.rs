@@ -46,7 +46,7 @@ struct LinkKey {
 }
 
 fn unexpected() -> CallError {
-    CallError::Unreachable("its answer does not fit the request".to_owned())
+    CallError::Unreachable("its response does not match the request".to_owned())
 }
 
 impl Links {
@@ -106,7 +106,7 @@ impl Links {
         let calling = async {
             let (link, welcome) = self.open(&destination, lane, group).await?;
             if welcome.node != to {
-                let cause = "a new node has taken its place";
+                let cause = "it has been replaced by a new node";
                 return Err(CallError::Unreachable(cause.to_owned()));
             }
             if self.node.is_outdated() {
@@ -197,7 +197,7 @@ impl Peers for Links {
                 Response::Raft { answer } => self.node.check_current().map(|()| answer),
                 _ => Err(Error::new(
                     ErrorKind::Unreachable,
-                    "the answer is not Raft's",
+                    "the response is not a Raft message",
                 )),
             }
         })

@@ -113,7 +113,7 @@ pub fn decode<T: Codec>(frame: &[u8]) -> Decoded<T> {
     let message = input.get()?;
     match input.is_empty() {
         true => Ok(message),
-        false => Err(Malformed("a frame goes on after its message")),
+        false => Err(Malformed("a frame has unexpected data after its message")),
     }
 }
 

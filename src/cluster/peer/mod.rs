@@ -98,7 +98,8 @@ impl CallError {
             }
             Self::WrongKey => (
                 ErrorKind::Invalid,
-                "has another cluster key; give every node a copy of one key file".to_owned(),
+                "has a different cluster key; give every node a copy of the same key file"
+                    .to_owned(),
             ),
             Self::Refused(Refusal::OtherFormat { version }) => (
                 ErrorKind::Unsupported,
@@ -106,13 +107,14 @@ impl CallError {
             ),
             Self::Refused(Refusal::OtherCluster) => (
                 ErrorKind::Conflict,
-                "belongs to another cluster; run `tolva cluster init` on one node only, copy no \
-                 data directory, and start the other nodes with empty ones"
+                "belongs to another cluster; run `tolva cluster init` on one node only, and start \
+                 the other nodes with empty data directories, not with copies"
                     .to_owned(),
             ),
-            Self::Refused(Refusal::Removed) => {
-                (ErrorKind::Conflict, "has removed this node".to_owned())
-            }
+            Self::Refused(Refusal::Removed) => (
+                ErrorKind::Conflict,
+                "reports that this node has been removed from the cluster".to_owned(),
+            ),
             Self::Refused(Refusal::NotPrimary) => {
                 (ErrorKind::NotPrimary, "is not the primary".to_owned())
             }

@@ -53,11 +53,11 @@ impl TcpNetwork {
             let message = format!("cannot listen for peers on {peer:?}: {cause}; {advice}");
             Error::new(kind, message)
         };
-        let advice = "give --peer an address of this machine that the other nodes can reach, such \
-                      as 10.0.0.1:7690";
+        let advice = "set --peer to an address of this machine that the other nodes can reach, \
+                      such as 10.0.0.1:7690";
         let address = resolve(peer).map_err(|it| refused(ErrorKind::Invalid, &it, advice))?;
         if address.ip().is_unspecified() || address.port() == 0 {
-            let cause = "other nodes cannot connect to that";
+            let cause = "other nodes cannot connect to a wildcard address or to port 0";
             return Err(refused(ErrorKind::Invalid, &cause, advice));
         }
         let socket = BoundSocket::bind(address).map_err(|error| match error.kind() {
@@ -66,7 +66,8 @@ impl TcpNetwork {
                 refused(ErrorKind::Invalid, &cause, advice)
             }
             io::ErrorKind::AddrInUse => {
-                let advice = "stop the program that has it, or give --peer another port";
+                let advice =
+                    "stop the program that is using the port, or choose another port with --peer";
                 refused(ErrorKind::Io, &"the port is already in use", advice)
             }
             _ => refused(ErrorKind::Io, &error, advice),

@@ -108,7 +108,7 @@ macro_rules! verify_signatures {
             _: &CertificateDer<'_>,
             _: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            Err(Error::General("peers speak only TLS 1.3".to_owned()))
+            Err(Error::General("peers support only TLS 1.3".to_owned()))
         }
 
         fn verify_tls13_signature(

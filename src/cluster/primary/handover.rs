@@ -33,8 +33,10 @@ pub async fn hand_over(first: &Rc<NodeShard>) {
     if is_primary && !successors.is_empty() {
         let transfer = transfer(first, &successors);
         match within(first.host(), timing.takeover(), transfer).await {
-            Some(()) => tracing::info!("this node has handed over"),
-            None => tracing::warn!("no node has taken over in time; the others will elect one"),
+            Some(()) => tracing::info!("this node has handed over the primary role"),
+            None => tracing::warn!(
+                "no node took over as the primary in time; the other nodes will elect a primary"
+            ),
         }
     }
 }

@@ -144,7 +144,10 @@ fn next_members(view: &View, progress: &BTreeMap<NodeId, Progress>) -> Members {
             member.stage = MemberStage::StripeVoter;
         } else if member.stage == MemberStage::StripeVoter && progress.is_stripe_voter {
             member.stage = MemberStage::Voter;
-            tracing::info!("the node at {} has caught up, and votes", member.peer);
+            tracing::info!(
+                "the node at {} has caught up, and is now a voter",
+                member.peer
+            );
         }
     }
     retire(&mut members, |it| {
@@ -171,7 +174,10 @@ fn raise_format(node: &Node, members: &mut Members) {
     let common = members.current.iter().map(newest_of).min().flatten();
     if common > members.format {
         members.format = common;
-        tracing::info!(format = common, "the cluster moves to a newer format");
+        tracing::info!(
+            format = common,
+            "the cluster is upgrading to a newer format"
+        );
     }
 }
 
@@ -190,5 +196,5 @@ fn admit(members: &mut Members, id: NodeId, peer: &str) {
         peer: peer.to_owned(),
         stage: MemberStage::Learner,
     });
-    tracing::info!(node = %id, "the node at {peer} joins as a learner");
+    tracing::info!(node = %id, "the node at {peer} is joining as a learner");
 }

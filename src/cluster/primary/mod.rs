@@ -41,7 +41,7 @@ async fn step_aside_if_unfit(first: &Rc<NodeShard>) {
         if let Some(reason) = node.reason_not_to_lead()
             && !node.view().successors().is_empty()
         {
-            tracing::warn!("this node hands over, because {reason}");
+            tracing::warn!("this node is handing over the primary role, because {reason}");
             hand_over(first).await;
             return node.shared.end_epoch(reason);
         }

@@ -30,7 +30,10 @@ pub fn start(this: &Rc<NodeShard>, epoch: Epoch) {
         let node = this.node.clone();
         this.spawn(async move {
             group.wait_until(|it| !it.is_leader()).await;
-            node.step_down(&format!("it no longer leads {}", group.id()));
+            node.step_down(&format!(
+                "it is no longer the Raft leader of {}",
+                group.id()
+            ));
         });
     }
 }
@@ -62,7 +65,8 @@ async fn propose_records(this: Rc<NodeShard>, epoch: Epoch) {
                 records,
             };
             let node = node.clone();
-            let on_failure = move || node.step_down("a majority has not taken its records");
+            let on_failure =
+                move || node.step_down("a majority of the nodes did not accept its records");
             #[cfg(test)]
             if (this.node.refuses_a_proposal).swap(false, std::sync::atomic::Ordering::Relaxed) {
                 let delay = this.host().sleep(this.node.timing().retry() * 2);
@@ -90,11 +94,11 @@ async fn watch_progress(this: Rc<NodeShard>) {
         }
         let stalled_for = node.uptime() - progress_at;
         if (this.groups()).any(|it| it.time_without_majority() > timing.lost_majority()) {
-            node.step_down("it reaches no majority of the nodes");
+            node.step_down("it cannot reach a majority of the nodes");
         } else if stalled_for > timing.stalled_commit()
             || stalled_for > timing.blocked_commit() && does_a_voter_need_a_snapshot(&this)
         {
-            node.step_down("a majority does not commit its records");
+            node.step_down("a majority of the nodes did not commit its records in time");
         }
     }
 }
@@ -154,7 +158,7 @@ impl CatalogLog for CatalogProposer {
             if within(self.first.host(), patience, self.try_commit(records)).await == Some(true) {
                 return Ok(());
             }
-            node.step_down("a majority has not taken a change of the catalog");
+            node.step_down("a majority of the nodes did not accept a change to the catalog");
             node.shared.stopping().await;
             Err(node.shared.stop_reason())
         })

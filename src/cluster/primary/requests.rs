@@ -16,7 +16,8 @@ pub fn start_handover(node: &Node, to: Option<&str>) -> Result<()> {
     let successors = view.successors();
     if !wanted.map_or(!successors.is_empty(), |it| successors.contains(&it)) {
         let who = to.map_or("no node can".to_owned(), |name| format!("{name} cannot"));
-        let message = format!("{who} take over; that takes a standby that is reachable and well");
+        let message =
+            format!("{who} take over; the new primary must be a reachable, healthy standby");
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     view.wanted_successor = wanted;
@@ -59,14 +60,16 @@ fn check_removal(view: &View, own_id: NodeId, id: NodeId) -> Result<()> {
         return refuse("that node is the primary; run `tolva cluster handover` first".to_owned());
     }
     if (view.removal).is_some_and(|other| other != id && view.members.get(other).is_some()) {
-        return refuse("another node is being removed; wait for that".to_owned());
+        return refuse(
+            "another node is being removed; wait until that removal has finished".to_owned(),
+        );
     }
     let voters = view.voters().filter(|it| *it != id).count();
     let in_reach = 1 + view.reachable_voters().filter(|it| it.node != id).count();
     if in_reach <= voters / 2 {
         return refuse(format!(
-            "only {in_reach} of the {voters} other voters would be reachable, which is no \
-             majority; bring back or remove the unreachable ones first"
+            "only {in_reach} of the {voters} other voters would be reachable, which is not a \
+             majority; restart or remove the unreachable nodes first"
         ));
     }
     Ok(())

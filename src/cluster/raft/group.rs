@@ -295,7 +295,7 @@ impl RaftGroup {
         let this = self.clone();
         self.storage().shard.host().spawn(Box::pin(async move {
             if let Err(error) = this.raft.change_membership(change, true).await {
-                tracing::debug!(%error, "a change of members will be tried again");
+                tracing::debug!(%error, "a membership change failed, and will be retried");
             }
             this.is_changing_members.set(false);
         }));
@@ -335,7 +335,7 @@ impl RaftGroup {
         };
         let host = &**self.storage().shard.host();
         let reply = within(host, patience, self.reply_to(call.request)).await;
-        let reply = reply.ok_or_else(|| failed("it is too busy"))??;
+        let reply = reply.ok_or_else(|| failed("the node is too busy to respond"))??;
         let stamp = self.storage().log().stamp_for(sender);
         Ok(RaftAnswer { stamp, reply })
     }

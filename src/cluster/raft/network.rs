@@ -49,7 +49,10 @@ impl Network {
             return Ok(());
         }
         self.peers.note_outdated();
-        Err(Error::new(ErrorKind::Damaged, "its data is outdated"))
+        Err(Error::new(
+            ErrorKind::Damaged,
+            "the node's data is outdated",
+        ))
     }
 
     /// Finds out if `target` has seen this node write more than it has.
@@ -84,7 +87,7 @@ fn unreachable(cause: impl ToString) -> Unreachable<Types> {
 }
 
 fn wrong_reply() -> Unreachable<Types> {
-    unreachable("the reply does not fit the request")
+    unreachable("the reply does not match the request")
 }
 
 impl Client {

@@ -45,7 +45,7 @@ pub struct Timeout<F> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the time ran out")]
+#[error("the operation timed out")]
 pub struct Elapsed;
 
 impl AsyncRuntime for ShardRuntime {

@@ -176,16 +176,20 @@ pub async fn answer_offer(node: &Node, shard: &Shard, manifest: &Manifest) -> Re
     // Its partitions have records of its own, which say nothing of the sender's.
     match replication::of(shard).primary_boot() {
         None => Ok(wanted),
-        Some(_) => Err(Error::new(ErrorKind::Conflict, "it is a primary")),
+        Some(_) => Err(Error::new(
+            ErrorKind::Conflict,
+            "the receiving node is a primary",
+        )),
     }
 }
 
 /// Step 4, on the receiver. It may have restarted since step 3, and lost what it was sent.
 pub async fn finish(node: &Node, shard: &Rc<Shard>, stripe: u32, content: &[u8]) -> Result<()> {
     let manifest = Reader(content).get();
-    let manifest = manifest.map_err(|what| Error::invalid(format!("a manifest is bad: {what}")))?;
+    let manifest = manifest
+        .map_err(|what| Error::invalid(format!("a snapshot manifest is invalid: {what}")))?;
     if !answer_offer(node, shard, &manifest).await?.is_empty() {
-        let message = "it lacks a partition that the snapshot has";
+        let message = "the receiving node is missing a partition of the snapshot";
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     replication::discard_incoming(shard, |it| it.stripe(node.stripes) == stripe);

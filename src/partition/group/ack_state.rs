@@ -780,7 +780,7 @@ impl Codec for AckState {
             let delivery: DeliveryState = input.get()?;
             if offset < ack_state.deliveries.delivered_until || !ack_state.open.contains(offset) {
                 return Err(Malformed(
-                    "an attempt is out of order, or of a settled message",
+                    "a delivery attempt is out of order, or belongs to a settled message",
                 ));
             }
             if let Phase::Moving { sequence } = delivery.phase {

@@ -605,7 +605,7 @@ impl Groups {
         for _ in 0..input.get::<u64>()? {
             let (id, ack_state) = input.get()?;
             if self.is_awake(id) {
-                return Err(Malformed("a partition has a group twice"));
+                return Err(Malformed("a partition contains the same group twice"));
             }
             self.awake.push(GroupState::new(id, ack_state));
         }

@@ -96,13 +96,13 @@ impl Sequences {
         match epoch.cmp(&(last.last >> EPOCH_SHIFT)) {
             Ordering::Less => Err(Error::new(
                 ErrorKind::Stale,
-                "the producer has a later epoch",
+                "the producer's epoch is outdated: a later epoch has already been used",
             )),
             Ordering::Greater if sequence == 0 => from(epoch << EPOCH_SHIFT),
             Ordering::Equal if behind == 0 || is_repeat => from(next - behind),
             _ => Err(Error::new(
                 ErrorKind::Conflict,
-                format!("sequence {sequence} is not the producer's next"),
+                format!("sequence {sequence} is not the producer's next sequence number"),
             )),
         }
     }

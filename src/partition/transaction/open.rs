@@ -84,7 +84,7 @@ impl OpenTransactions {
             _ => Err(Error::new(
                 ErrorKind::Stale,
                 "the transaction is not open in this partition; it has timed out, or a newer \
-                 producer has the same id",
+                 producer has the same transactional id",
             )),
         }
     }

@@ -77,13 +77,14 @@ fn explain(error: &str) -> String {
         .iter()
         .any(|it| error.contains(it));
     let cause = match read("/proc/sys/kernel/io_uring_disabled").as_deref() {
-        Some("2") => "the sysctl kernel.io_uring_disabled turns it off; set that to 0",
+        Some("2") => "the sysctl kernel.io_uring_disabled turns it off; set the sysctl to 0",
         _ if has_filter && is_forbidden => {
-            "a seccomp filter forbids it, as Docker's and Kubernetes' default ones do; \
-             deploy/seccomp.json is a profile that allows it"
+            "a seccomp filter forbids it, as the default profiles of Docker and Kubernetes do; the \
+             profile deploy/seccomp.json allows it"
         }
         Some("1") if is_forbidden => {
-            "it is kept for the group in the sysctl kernel.io_uring_group; add this user to that"
+            "it is restricted to the group in the sysctl kernel.io_uring_group; add this user to \
+             that group"
         }
         _ if memlock_bytes < LEAST_MEMLOCK_BYTES => {
             "the memlock limit is under 512 KiB; raise `ulimit -l`"

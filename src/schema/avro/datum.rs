@@ -16,7 +16,7 @@ pub fn check(types: &[Type], body: &[u8]) -> CheckResult {
     match datum.rest.len() {
         0 => Ok(()),
         left => Err(SchemaFault::new(format_args!(
-            "the datum takes only {} of its {} bytes",
+            "the datum uses only {} of the body's {} bytes",
             body.len() - left,
             body.len()
         ))),
@@ -42,7 +42,7 @@ impl<'a> Datum<'a> {
             Shape::Boolean => Ok(()),
             Shape::Int => i32::try_from(self.long()?)
                 .map(drop)
-                .map_err(|_| SchemaFault::new("an int has over 32 bits")),
+                .map_err(|_| SchemaFault::new("an int does not fit in 32 bits")),
             Shape::Long => self.long().map(drop),
             Shape::Float => self.take(4).map(drop),
             Shape::Double => self.take(8).map(drop),
@@ -84,7 +84,7 @@ impl<'a> Datum<'a> {
                 }
                 if size.is_some_and(|size| usize::try_from(size) != Ok(before - self.rest.len())) {
                     return Err(SchemaFault::new(
-                        "a block is not of the size that it states",
+                        "a block's size differs from its declared size",
                     ));
                 }
             }
@@ -97,7 +97,7 @@ impl<'a> Datum<'a> {
         let chosen = usize::try_from(index).ok().filter(|index| *index < count);
         chosen.ok_or_else(|| {
             SchemaFault::new(format_args!(
-                "the index {index} is not among the {count} {of}"
+                "the index {index} is out of range for the {count} {of}"
             ))
         })
     }
@@ -117,13 +117,13 @@ impl<'a> Datum<'a> {
     /// Protobuf's varint, in zig-zag form.
     fn long(&mut self) -> CheckResult<i64> {
         let raw = decode_varint(&mut self.rest)
-            .map_err(|_| SchemaFault::new("a number is missing, cut short or too long"))?;
+            .map_err(|_| SchemaFault::new("a number is missing, truncated or too long"))?;
         Ok((raw >> 1).cast_signed() ^ -(raw & 1).cast_signed())
     }
 
     fn take(&mut self, count: usize) -> CheckResult<&'a [u8]> {
         self.rest
             .split_off(..count)
-            .ok_or_else(|| SchemaFault::new("the body ends before the value does"))
+            .ok_or_else(|| SchemaFault::new("the body ends in the middle of a value"))
     }
 }

@@ -20,7 +20,7 @@ pub fn check(types: &[Type], budget: &StepBudget) -> CheckResult {
                 && !holds(types, *of, default, budget)?
             {
                 return Err(SchemaFault::new(format_args!(
-                    "the default of {}.{name} is not of the field's type",
+                    "the default of {}.{name} does not match the field's type",
                     record.short_name().unwrap_or_default()
                 )));
             }

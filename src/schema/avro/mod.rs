@@ -93,7 +93,7 @@ impl Avro {
     pub fn check(&self, body: &[u8]) -> CheckResult {
         datum::check(&self.types, body).map_err(|fault| match body {
             [b'{' | b'[', ..] | [b'O', b'b', b'j', 1, ..] | [0xc3, 1, ..] => fault.advise(
-                "send one datum in Avro's binary encoding, and not JSON or a datum with a header",
+                "send one datum in Avro's binary encoding, not JSON or a datum with a header",
             ),
             _ => fault,
         })
@@ -118,7 +118,8 @@ impl Avro {
                 .filter(|current| !cmp::equal(current, new))
             {
                 return Err(SchemaFault::new(format_args!(
-                    "{}.{} of that version is read as the default {:.80} now, and would be read as {:.80}",
+                    "in data of that version, {}.{} is now read as the default {:.80}, but would \
+                     be read as {:.80}",
                     earlier.types[place.of].short_name().unwrap_or_default(),
                     place.name,
                     current.to_string(),

@@ -57,7 +57,8 @@ pub fn check_identifier(name: &str) -> CheckResult {
     match is_valid {
         true => Ok(()),
         false => Err(SchemaFault::new(format_args!(
-            "\"{name:.80}\" is not a valid name; use ASCII letters, digits and _, and no digit first"
+            "\"{name:.80}\" is not a valid name; use ASCII letters, digits and _, and do not start \
+             with a digit"
         ))),
     }
 }

@@ -85,7 +85,7 @@ impl<'a> Table<'a> {
     pub fn finish(self) -> CheckResult<Vec<Type>> {
         if let Some((name, named)) = self.named.iter().find(|(_, it)| !it.is_defined) {
             let fault = SchemaFault::new(format_args!("the type {name} is not defined"));
-            let advice = "correct the name, or give the file that defines it as a reference";
+            let advice = "correct the name, or add the file that defines the type as a reference";
             return Err(fault.advise(advice).in_file(named.file));
         }
         for &(repeat, file) in &self.repeats {
@@ -166,7 +166,7 @@ impl<'a> Table<'a> {
                     name: None,
                     ..
                 } => {
-                    return Err(SchemaFault::new("a union holds another union"));
+                    return Err(SchemaFault::new("a union directly contains another union"));
                 }
                 Type {
                     name: Some(name), ..
@@ -180,7 +180,7 @@ impl<'a> Table<'a> {
                     .as_ref()
                     .map_or_else(|| branch.describe(), Name::to_string);
                 return Err(SchemaFault::new(format_args!(
-                    "a union holds {twice} twice"
+                    "a union contains {twice} twice"
                 )));
             }
             branches.push(branch);
@@ -280,7 +280,7 @@ impl<'a> Table<'a> {
             let name = text(required(source, "a field", "name")?, "a field's name")?;
             check_identifier(name)?;
             if !names.insert(name) {
-                return Err(SchemaFault::new("the record has two fields of this name").at(name));
+                return Err(SchemaFault::new("the record has two fields with this name").at(name));
             }
             let of = required(source, "the field", "type").and_then(|it| self.add(it, namespace));
             fields.push(Field {
@@ -363,7 +363,7 @@ fn fixed(object: &Object) -> CheckResult<Shape> {
     let size = required(object, "a fixed", "size")?.as_u64();
     size.and_then(|size| size.try_into().ok())
         .map(Shape::Fixed)
-        .ok_or_else(|| SchemaFault::new("a fixed's size is not a whole number of bytes"))
+        .ok_or_else(|| SchemaFault::new("the size of a fixed type is not a whole number of bytes"))
 }
 
 /// One that is unknown, or not valid for its type, is ignored, as the specification demands.

@@ -55,7 +55,7 @@ impl<'a> Resolution<'a, '_> {
         }
         let mismatch = |reader_has: &str| {
             Err(SchemaFault::new(format_args!(
-                "the writer may write {}, and the reader has {reader_has}",
+                "the writer may write {}, but the reader has {reader_has}",
                 writer.describe()
             )))
         };
@@ -65,7 +65,7 @@ impl<'a> Resolution<'a, '_> {
                 .try_for_each(|branch| self.resolve(reader_id, *branch)),
             (Shape::Union(branches), _) => match self.best_match(branches, writer)? {
                 Some(branch) => self.resolve(branch, writer_id),
-                None => mismatch("a union without it"),
+                None => mismatch("a union without that type"),
             },
             _ if !self.matches(reader, writer)? => mismatch(&reader.describe()),
             (Shape::Array(reads), Shape::Array(writes))
@@ -88,7 +88,7 @@ impl<'a> Resolution<'a, '_> {
                 for symbol in writes.keys().filter(|it| !reads.contains_key(*it)) {
                     let unknown = || {
                         SchemaFault::new(format_args!(
-                            "the reader's enum has no {symbol}, and no default"
+                            "the reader's enum has no symbol {symbol}, and no default"
                         ))
                     };
                     self.defaults.insert(
@@ -134,7 +134,8 @@ impl<'a> Resolution<'a, '_> {
                 aliased.filter(|other| same_name.is_some() || read.contains(&other.name))
             {
                 let reason = format!(
-                    "its alias {} names a field that is still in use, so readers differ on it",
+                    "its alias {} is the name of a field that is still in use, so different Avro \
+                     readers would resolve it differently",
                     other.name
                 );
                 return Err(SchemaFault::new(reason).at(name));

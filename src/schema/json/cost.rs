@@ -82,7 +82,8 @@ fn expansion(
 ) -> CheckResult<Expansion> {
     if above + known[id].map_or(1, |expansion| expansion.depth) > MAX_IN_PLACE_DEPTH {
         return Err(SchemaFault::over_limit(format_args!(
-            "its references go round in a circle on one value, or deeper than the limit of {MAX_IN_PLACE_DEPTH}"
+            "its references form a cycle on one value, or are nested deeper than the limit of \
+             {MAX_IN_PLACE_DEPTH}"
         )));
     }
     if let Some(expansion) = known[id] {

@@ -153,7 +153,7 @@ impl<'de> Visitor<'de> for ValueParser<'_> {
         while let Some(name) = source.next_key::<String>()? {
             self.spend(VALUE_STEPS + name.len() / BYTES_PER_STEP)?;
             if members.contains_key(&name) {
-                return Err(self.stop(SchemaFault::new("it is given twice").at(name)));
+                return Err(self.stop(SchemaFault::new("it appears twice").at(name)));
             }
             let member = source
                 .next_value_seed(self.inside(name.len()))

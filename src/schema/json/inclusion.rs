@@ -152,7 +152,7 @@ impl<'a> Inclusion<'a> {
             .spend(4 * (1 + reader.0.len()) * (1 + case.parts.len()))?;
         if self.excludes(reader, case)? {
             return Err(SchemaFault::new(format_args!(
-                "the writer may send {case}, and the reader does not take it"
+                "the writer may send {case}, but the reader does not accept it"
             )));
         }
         for (&keyword, argument) in &reader.0 {
@@ -198,7 +198,7 @@ impl<'a> Inclusion<'a> {
         let demand = |holds: bool, argument: &Value| match holds {
             true => Ok(()),
             false => Err(SchemaFault::new(format_args!(
-                "the reader has {keyword} {argument}, and the writer may break it"
+                "the reader has {keyword} {argument}, but the writer may violate that constraint"
             ))),
         };
         match (keyword, argument) {
@@ -215,7 +215,7 @@ impl<'a> Inclusion<'a> {
                     .try_for_each(|name| match self.requires(case, name)? {
                         true => Ok(()),
                         false => Err(SchemaFault::new(
-                            "the reader requires it, and the writer may leave it out",
+                            "the reader requires this property, but the writer may omit it",
                         )
                         .at(name)),
                     })
@@ -334,9 +334,12 @@ impl<'a> Inclusion<'a> {
             self.budget.spend(case.parts.len() * (1 + patterns))?;
             let writes = case.property_outside(Some(name), reader);
             match self.includes(rest, writes.clone()) {
-                Err(fault) if patterns > 0 && fault.finding == Finding::Mismatch => Err(SchemaFault::undecided(
-                    "the reader takes it only if one of its patternProperties matches, which is not compared",
-                )),
+                Err(fault) if patterns > 0 && fault.finding == Finding::Mismatch => {
+                    Err(SchemaFault::undecided(
+                        "the reader accepts this property only if one of its patternProperties \
+                         matches, and Tolva cannot compare patterns",
+                    ))
+                }
                 Ok(()) if !self.requires(case, name)? => self.defaults(rest, writes),
                 outcome => outcome,
             }
@@ -385,7 +388,7 @@ impl<'a> Inclusion<'a> {
         match reads.zip(writes) {
             Some((reads, writes)) if !self.sameness.of_values(reads, writes)? => {
                 Err(SchemaFault::new(format_args!(
-                    "the writer's default is {:.80}, and the reader's is {:.80}",
+                    "the writer's default is {:.80}, but the reader's is {:.80}",
                     writes.to_string(),
                     reads.to_string()
                 )))
@@ -433,24 +436,28 @@ impl<'a> Inclusion<'a> {
         }
         Err(match near_misses.len() {
             0 => SchemaFault::new(format_args!(
-                "the writer may send {case} that none of the reader's branches takes"
+                "the writer may send {case} that none of the reader's branches accepts"
             )),
             1 => near_misses.remove(0),
             _ => SchemaFault::undecided(format_args!(
-                "the writer may send {case}, which no single branch takes whole"
+                "the writer may send {case}, and no single branch of the reader accepts all such \
+                 values"
             )),
         })
     }
 
     fn one_branch_for(&self, branches: &Argument, case: &WriterCase<'_>) -> CheckResult {
         let matching = self.branch_for(branches, case)?;
-        branches.subschemas().filter(|other| *other != matching).try_for_each(|other| match self.is_disjoint(other, case)? {
-            true => Ok(()),
-            false => Err(SchemaFault::undecided(format_args!(
-                "the writer may send {case} that fits two branches of the reader's oneOf; tell them apart by type, or \
-                 by a required const"
-            ))),
-        })
+        branches
+            .subschemas()
+            .filter(|other| *other != matching)
+            .try_for_each(|other| match self.is_disjoint(other, case)? {
+                true => Ok(()),
+                false => Err(SchemaFault::undecided(format_args!(
+                    "the writer may send {case} that matches two branches of the reader's oneOf; \
+                     distinguish the branches by type, or by a required const"
+                ))),
+            })
     }
 
     /// Whether the reader's subschema is known to take no value of the case.
@@ -525,6 +532,6 @@ impl<'a> Inclusion<'a> {
 
 fn not_compared(keyword: &str) -> SchemaFault {
     SchemaFault::undecided(format_args!(
-        "the reader's {keyword} is new or changed, and is not compared"
+        "the reader's {keyword} is new or changed, and Tolva cannot compare this keyword"
     ))
 }

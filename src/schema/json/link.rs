@@ -111,7 +111,7 @@ impl<'a> Linker<'a, '_> {
         }
         if self.linked.copied_values > MAX_COPIED_VALUES {
             return Err(SchemaFault::over_limit(format_args!(
-                "writing out its dynamic references takes more than the limit of {MAX_COPIED_VALUES} values"
+                "expanding its dynamic references exceeds the limit of {MAX_COPIED_VALUES} values"
             )));
         }
         self.ids.insert((place.value, scope), self.reached.len());
@@ -192,7 +192,7 @@ impl<'a> Linker<'a, '_> {
     ) -> CheckResult<Option<Place<'a>>> {
         let problem = match self.index.resolve(from, reference)? {
             Target::Found(target) if !target.value.is_object() && !target.value.is_boolean() => {
-                "leads to a value that is not a schema".to_owned()
+                "points to a value that is not a schema".to_owned()
             }
             Target::Found(target) => {
                 let fragment = reference.split_once('#').map(|(_, fragment)| fragment);
@@ -206,10 +206,11 @@ impl<'a> Linker<'a, '_> {
                 let outermost = anchor.and_then(|name| self.scopes[scope].get(name));
                 return Ok(Some(outermost.copied().unwrap_or(target)));
             }
-            Target::Nowhere => "leads nowhere".to_owned(),
+            Target::Nowhere => "cannot be resolved".to_owned(),
             Target::Missing(missing) => {
                 let problem = format!(
-                    "leads out of the schema, and nothing is ever fetched; give its file as a reference named \"{:.120}\"",
+                    "points outside the schema, and Tolva never fetches schemas; add the file as a \
+                     reference named \"{:.120}\"",
                     missing.name
                 );
                 self.linked
@@ -238,7 +239,8 @@ impl<'a> Linker<'a, '_> {
                 .or_insert(missing);
         }
         self.note(place, format_args!(
-            "its $schema is not draft 4, 6, 7, 2019-09 or 2020-12, or a reference with the vocabularies of one, and none is ever fetched"
+            "its $schema is not draft 4, 6, 7, 2019-09 or 2020-12, or a reference that uses the \
+             vocabularies of one of those drafts; Tolva never fetches meta-schemas"
         ));
         Ok(())
     }

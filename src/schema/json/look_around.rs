@@ -38,7 +38,8 @@ impl LookArounds {
                 let automaton = Automaton::new(&parsed, pattern_bytes.min(MAX_AUTOMATON_BYTES));
                 let too_large = || {
                     SchemaFault::over_limit(format_args!(
-                        "the pattern \"{pattern:.200}\" is too large once compiled; use smaller counts in it"
+                        "the pattern \"{pattern:.200}\" is too large once compiled; use smaller \
+                         repetition counts"
                     ))
                 };
                 automata.insert(

@@ -56,7 +56,7 @@ impl<'a> Meter<'a> {
     pub fn check_within_limits(&self) -> CheckResult {
         if self.is_too_deep.get() {
             return Err(SchemaFault::over_limit(
-                "it nests too deeply for a schema with so many references",
+                "it is nested too deeply for a schema with so many references",
             ));
         }
         self.budget.spend(0)

@@ -129,7 +129,10 @@ impl JsonSchema {
         Err(match error.filter(|_| meter.saw_first_error()) {
             Some(error) if meter.check_within_limits().is_ok() => explain(most_likely(&error)),
             Some(error) => explain(&error),
-            None => SchemaFault::new("it is too large or its names are too long to say where"),
+            None => SchemaFault::new(
+                "the location of the error is not available, because the body is too large or its \
+                 property names are too long",
+            ),
         })
     }
 
@@ -186,13 +189,13 @@ fn most_likely<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
 fn explain(error: &ValidationError<'_>) -> SchemaFault {
     let fault = match error.kind() {
         ValidationErrorKind::Required { property } => {
-            SchemaFault::new("it is required").at(property.as_str().unwrap_or_default())
+            SchemaFault::new("this property is required").at(property.as_str().unwrap_or_default())
         }
         ValidationErrorKind::AdditionalProperties { unexpected }
         | ValidationErrorKind::UnevaluatedProperties { unexpected }
             if !unexpected.is_empty() =>
         {
-            SchemaFault::new("the schema allows no such property").at(&unexpected[0])
+            SchemaFault::new("the schema does not allow this property").at(&unexpected[0])
         }
         ValidationErrorKind::PropertyNames { error } => {
             SchemaFault::new(error.masked_with("a property's name"))

@@ -133,7 +133,8 @@ impl Sources {
         match names[..] {
             [] => fault,
             _ => fault.advise(&format!(
-                "these imports are not among the schema's references, and nothing is ever fetched: {:.300}",
+                "these imports are not among the schema's references, and Tolva never fetches \
+                 files: {:.300}",
                 names.join(", ")
             )),
         }

@@ -47,7 +47,7 @@ impl Evolution<'_> {
             .is_some_and(|(one, other)| one != other)
         {
             return Err(SchemaFault::new(format_args!(
-                "the writer has {}, and the reader has {}",
+                "the writer has {}, but the reader has {}",
                 writer.name, reader.name
             )));
         }
@@ -56,7 +56,8 @@ impl Evolution<'_> {
             .iter()
             .find(|it| writer.required.binary_search(it).is_err())
         {
-            let fault = SchemaFault::new("the reader requires it, and the writer may leave it out");
+            let fault =
+                SchemaFault::new("the reader requires this property, but the writer may omit it");
             return Err(fault.at(&reader.fields[number].name));
         }
         let numbers: HashMap<_, _> = writer
@@ -69,7 +70,7 @@ impl Evolution<'_> {
             let fault = |reason: &str| Err(SchemaFault::new(reason).at(&reads.name));
             if let Some(other) = numbers.get(&reads.name).filter(|other| **other != number) {
                 return fault(&format!(
-                    "the reader numbers it {number}, and the writer {other}"
+                    "its field number is {number} in the reader, but {other} in the writer"
                 ));
             }
             let Some(writes) = writer.member(*number) else {
@@ -77,8 +78,8 @@ impl Evolution<'_> {
                 if reader.fields.contains_key(number)
                     && writer.extension_ranges.iter().any(|it| it.contains(number))
                 {
-                    let reason =
-                        "the writer leaves its number to extensions, which may be of any type";
+                    let reason = "its field number is in an extension range of the writer, and an \
+                                  extension may have any type";
                     return Err(SchemaFault::undecided(reason).at(&reads.name));
                 }
                 continue;
@@ -88,7 +89,8 @@ impl Evolution<'_> {
                 .and_then(|oneof| sources.insert(oneof, writes.oneof));
             if earlier.is_some_and(|earlier| earlier.is_none() || earlier != writes.oneof) {
                 return fault(
-                    "the reader has it in a oneof with a field that the writer may set beside it",
+                    "the reader has it in a oneof with another field, but the writer may set both \
+                     fields",
                 );
             }
             self.field(reads, writes)
@@ -104,12 +106,13 @@ impl Evolution<'_> {
     fn field(&mut self, reads: &Field, writes: &Field) -> CheckResult {
         if writes.is_repeated && !reads.is_repeated {
             return Err(SchemaFault::new(
-                "the writer may repeat it, and the reader keeps only one",
+                "the field is repeated in the writer, but the reader keeps only one value",
             ));
         }
         if reads.is_map && writes.is_repeated && !writes.is_map {
             return Err(SchemaFault::new(
-                "the writer may repeat a key, and the reader's map keeps only one entry for it",
+                "the writer may repeat a key, but the reader's map keeps only one entry for each \
+                 key",
             ));
         }
         if let (Some(reads), Some(writes)) = (reads.kind.as_enum(), writes.kind.as_enum()) {
@@ -141,7 +144,7 @@ impl Evolution<'_> {
             | (FieldType::Bytes, FieldType::String | FieldType::Message(_)) => Ok(()),
             (reads, writes) if reads == writes => Ok(()),
             (reads, writes) => Err(SchemaFault::new(format_args!(
-                "the writer has {}, and the reader has {}",
+                "the writer has {}, but the reader has {}",
                 writes.name(),
                 reads.name()
             ))),
@@ -155,7 +158,7 @@ impl Evolution<'_> {
         for (name, number) in &reads.by_name {
             if let Some(other) = writes.by_name.get(name).filter(|other| *other != number) {
                 return Err(SchemaFault::new(format_args!(
-                    "the reader's enum numbers {name} {number}, and the writer's {other}"
+                    "the enum value {name} is {number} in the reader, but {other} in the writer"
                 )));
             }
         }
@@ -172,7 +175,7 @@ impl Evolution<'_> {
         let reads = reads.default.as_deref().unwrap_or("zero or empty");
         let writes = writes.default.as_deref().unwrap_or("zero or empty");
         Err(SchemaFault::new(format_args!(
-            "the writer's default is {writes:.80}, and the reader's is {reads:.80}"
+            "the writer's default is {writes:.80}, but the reader's is {reads:.80}"
         )))
     }
 }

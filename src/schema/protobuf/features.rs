@@ -165,7 +165,7 @@ impl FeatureSet {
             ("message_encoding", "DELIMITED") => self.is_delimited = true,
             ("field_presence" | "enum_type" | "message_encoding", _) => {
                 return Err(SchemaFault::new(format_args!(
-                    "features.{feature} has no value \"{value:.40}\""
+                    "features.{feature} cannot be set to \"{value:.40}\""
                 )));
             }
             _ => {}

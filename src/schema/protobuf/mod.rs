@@ -110,9 +110,7 @@ impl Protobuf {
 
     pub fn check(&self, body: &[u8]) -> CheckResult {
         wire::check(&self.messages, 0, body).map_err(|fault| match body {
-            [b'{', ..] => {
-                fault.advise("send a message in Protobuf's binary encoding, and not JSON")
-            }
+            [b'{', ..] => fault.advise("send a message in Protobuf's binary encoding, not JSON"),
             _ => fault,
         })
     }
@@ -128,9 +126,9 @@ impl Protobuf {
         let newest_root = &newest.messages[0].name;
         if root != newest_root && self.candidates.contains(newest_root) {
             let fault = SchemaFault::new(format_args!(
-                "a body holds {newest_root}, and the file's first message is {root}"
+                "message bodies have the type {newest_root}, but the file's first message is {root}"
             ));
-            return Err(fault.advise("name the message that a body holds"));
+            return Err(fault.advise("specify the message type of the bodies"));
         }
         let roots = [(0, 0, Some(0))];
         reuse::check(&self.messages, &earlier.messages, &newest.messages, &roots)

@@ -34,7 +34,7 @@ fn root(file: &FileDescriptor, chosen: Option<&str>) -> CheckResult<MessageDescr
         return file
             .messages()
             .next()
-            .ok_or_else(|| SchemaFault::new("it has no message"));
+            .ok_or_else(|| SchemaFault::new("it defines no message"));
     };
     let find = |name: &str| file.parent_pool().get_message_by_name(name);
     find(&format!("{}.{name}", file.package_name()))
@@ -42,7 +42,7 @@ fn root(file: &FileDescriptor, chosen: Option<&str>) -> CheckResult<MessageDescr
         .ok_or_else(|| {
             let known = Vec::from_iter(file.messages().map(|message| message.name().to_owned()));
             SchemaFault::new(format_args!(
-                "it has no message {name:?}; choose one of [{}]",
+                "it defines no message {name:?}; choose one of [{}]",
                 known.join(", ")
             ))
         })

@@ -33,7 +33,7 @@ pub fn file(file: &FileDescriptorProto) -> CheckResult<String> {
         "proto3" => "proto3",
         other => {
             return Err(SchemaFault::new(format_args!(
-                "a descriptor with the syntax {other:?} is not taken; register the .proto text"
+                "a descriptor with the syntax {other:?} is not supported; register the .proto text"
             )));
         }
     };

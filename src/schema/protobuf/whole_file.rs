@@ -39,7 +39,7 @@ impl WholeFile {
         let count = zigzag(input)?;
         if count > MAX_SCHEMA_DEPTH {
             return Err(SchemaFault::new(format_args!(
-                "its header claims {count} message indexes; the limit is {MAX_SCHEMA_DEPTH}"
+                "its header declares {count} message indexes; the limit is {MAX_SCHEMA_DEPTH}"
             )));
         }
         let first = if count == 0 { 0 } else { zigzag(input)? };
@@ -61,7 +61,7 @@ impl WholeFile {
         let is_unknown = |it: &&Declared| !own.contains_key(&*it.full_name);
         if let Some(unknown) = writer.top_level.iter().find(is_unknown) {
             return Err(SchemaFault::new(format_args!(
-                "the writer has the message {}, and the reader does not",
+                "the writer has the message {}, but the reader does not",
                 unknown.full_name
             )));
         }
@@ -102,7 +102,7 @@ fn declare(message: MessageDescriptor, table: &mut Table) -> Declared {
 fn nth(messages: &[Declared], index: usize) -> CheckResult<&Declared> {
     messages.get(index).ok_or_else(|| {
         SchemaFault::new(format_args!(
-            "its header has the message index {index}, and the schema has no message there"
+            "its header has the message index {index}, but the schema has no message at that index"
         ))
     })
 }
@@ -111,6 +111,6 @@ fn zigzag(input: &mut &[u8]) -> CheckResult<usize> {
     let encoded = decode_varint(input).ok().filter(|it| it % 2 == 0);
     let number = encoded.and_then(|it| usize::try_from(it / 2).ok());
     number.ok_or_else(|| {
-        SchemaFault::new("a message index in its header is missing, cut short or negative")
+        SchemaFault::new("a message index in its header is missing, truncated or negative")
     })
 }

@@ -45,7 +45,7 @@ impl Wire<'_> {
             }
         }
         match is_present.iter().position(|is_present| !is_present) {
-            Some(index) => Err(SchemaFault::new("it is required")
+            Some(index) => Err(SchemaFault::new("this property is required")
                 .at(&message.fields[&message.required[index]].name)),
             None => Ok(()),
         }
@@ -74,7 +74,7 @@ impl Wire<'_> {
                 Ok(())
             }
             (found, wanted) => Err(SchemaFault::new(format_args!(
-                "it has wire type {}, and its type, {}, has {}",
+                "it has wire type {}, but its type, {}, requires {}",
                 found as u8,
                 kind.name(),
                 wanted as u8
@@ -129,7 +129,9 @@ impl Wire<'_> {
             WireType::StartGroup => self
                 .budget
                 .nested(|| self.message(&Message::default(), input, Some(number))),
-            WireType::EndGroup => Err(SchemaFault::new("a group ends that has not begun")),
+            WireType::EndGroup => Err(SchemaFault::new(
+                "an end-group tag has no matching start-group tag",
+            )),
         }
     }
 }
@@ -145,7 +147,7 @@ fn wire_type(kind: &FieldType) -> WireType {
 }
 
 fn varint(input: &mut &[u8]) -> CheckResult<u64> {
-    decode_varint(input).map_err(|_| SchemaFault::new("a number is missing, cut short or too long"))
+    decode_varint(input).map_err(|_| SchemaFault::new("a number is missing, truncated or too long"))
 }
 
 fn delimited<'a>(input: &mut &'a [u8]) -> CheckResult<&'a [u8]> {
@@ -156,5 +158,5 @@ fn delimited<'a>(input: &mut &'a [u8]) -> CheckResult<&'a [u8]> {
 fn take<'a>(input: &mut &'a [u8], count: usize) -> CheckResult<&'a [u8]> {
     input
         .split_off(..count)
-        .ok_or_else(|| SchemaFault::new("the message ends before the value does"))
+        .ok_or_else(|| SchemaFault::new("the message ends in the middle of a value"))
 }

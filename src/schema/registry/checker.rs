@@ -75,7 +75,7 @@ impl Checker {
             (Self::OneType(reader, _), Self::OneType(writer, _)) => reader.can_read(writer),
             (Self::Protobuf(reader), Self::Protobuf(writer)) => reader.can_read(writer),
             _ => Err(crate::schema::fault::SchemaFault::new(
-                "their formats differ",
+                "the two schemas have different formats",
             )),
         }
     }
@@ -133,7 +133,8 @@ impl Registry {
             let file = version.and_then(|version| self.definition(version.id));
             let Some(file) = file.filter(|file| file.format == definition.format) else {
                 return Err(Error::invalid(format!(
-                    "the reference {:?} is to version {} of {:?}, which is not a registered {} schema",
+                    "the reference {:?} points to version {} of {:?}, which is not a registered {} \
+                     schema",
                     it.name, it.version, it.subject, definition.format
                 )));
             };

@@ -21,8 +21,9 @@ impl Registry {
         let starts_import = mode == Some(Mode::Import) && self.mode(subject) != Mode::Import;
         if starts_import && !is_forced && is_in_use() {
             return Err(Reason::NotPermitted.error(
-                    "an import starts only where no schema is registered; give force=true to add to those that are",
-                ));
+                "cannot switch to import mode, because schemas are already registered; use \
+                 force=true to import in addition to them",
+            ));
         }
         Ok((vec![self.settings_record(subject, |it| it.mode = mode)], ()))
     }

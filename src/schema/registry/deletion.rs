@@ -68,7 +68,9 @@ impl Registry {
         for number in &versions {
             if let Some(id) = self.referrers(subject, *number).find(|id| stays(*id)) {
                 return Err(Reason::Referenced.error(format!(
-                    "schema {id} refers to version {number} of {subject:?}; delete its versions in the same way first"
+                    "schema {id} refers to version {number} of {subject:?}; first delete the \
+                     versions that use that schema, with the same kind of delete (soft or \
+                     permanent)"
                 )));
             }
         }
@@ -89,7 +91,7 @@ impl Deletion {
     ) -> RegistryResult<()> {
         match (self, is_hidden) {
             (Self::Soft, true) => Err(if_hidden.error(format!(
-                "{what} is soft-deleted already; give permanent=true to remove it"
+                "{what} is already soft-deleted; use permanent=true to delete it permanently"
             ))),
             (Self::Permanent, false) => Err(if_not_hidden.error(format!(
                 "{what} must be soft-deleted before it is deleted permanently"

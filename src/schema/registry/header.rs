@@ -18,7 +18,8 @@ impl Registry {
     pub fn check_value(&self, what: &str, rule: &SubjectRule, value: &[u8]) -> Result<()> {
         let Some(([0, id @ ..], payload)) = value.split_first_chunk::<5>() else {
             return Err(Error::invalid(format!(
-                "the {what} does not start with the schema registry's header, a zero byte and a 4-byte id; write it with one of the registry's serializers"
+                "the {what} does not start with the schema registry's header (a zero byte and a \
+                 4-byte id); write it with a schema registry serializer"
             )));
         };
         let id = super::record::SchemaId(u32::from_be_bytes(*id));

@@ -47,18 +47,21 @@ impl Registry {
         let version = match (self.mode(subject), placement.id) {
             (Mode::Import, Some(id)) => self.place_import(subject, &definition, id, placement)?,
             (Mode::Import, None) => {
-                let message = format!("subject {subject:?} is in import mode, so give an id");
+                let message = format!(
+                    "subject {subject:?} is in import mode, so the request must include an id"
+                );
                 return Err(Reason::NotPermitted.error(message));
             }
             (_, Some(_)) => {
-                let message = format!("an id is taken only while {subject:?} is in import mode");
+                let message = format!("an id is accepted only while {subject:?} is in import mode");
                 return Err(Reason::NotPermitted.error(message));
             }
             (_, None) => self.place_next(subject, &definition, normalizes, placement)?,
         };
         if self.versions(subject).count() >= MAX_VERSIONS {
             return Err(Reason::NotPermitted.error(format!(
-                "subject {subject:?} has the limit of {MAX_VERSIONS} versions; delete old ones permanently"
+                "subject {subject:?} has reached the limit of {MAX_VERSIONS} versions; permanently \
+                 delete old versions"
             )));
         }
         let mut records = Vec::new();
@@ -137,12 +140,12 @@ impl Registry {
         let number = self.next_number(subject)?;
         if let Some(given) = placement.version.filter(|given| *given != number) {
             return Err(Reason::InvalidSchema.error(format!(
-                "the next version of {subject:?} is {number}, and not {given}"
+                "the next version of {subject:?} is {number}, not {given}"
             )));
         }
         if let Some(reason) = self.incompatibilities(subject, definition, None)?.first() {
             return Err(Reason::Incompatible.error(format!(
-                "{reason}; change it, or the subject's compatibility level"
+                "{reason}; change the schema, or change the subject's compatibility level"
             )));
         }
         let id = match self.find_id(definition, normalizes)? {
@@ -171,7 +174,7 @@ impl Registry {
         let number = (placement.version).map_or_else(|| self.next_number(subject), Ok)?;
         if let Some(taken) = self.version(subject, number).filter(|it| it.id != id) {
             return Err(Reason::NotPermitted.error(format!(
-                "version {number} of {subject:?} exists, and has the id {}",
+                "version {number} of {subject:?} already exists with the id {}",
                 taken.id
             )));
         }
@@ -201,7 +204,7 @@ fn successor(last: u32, what: &str) -> RegistryResult<u32> {
     match last < MAX_NUMBER {
         true => Ok(last + 1),
         false => Err(Reason::NotPermitted.error(format!(
-            "the highest {what}, {MAX_NUMBER}, has been given out"
+            "the highest possible {what}, {MAX_NUMBER}, has already been assigned"
         ))),
     }
 }

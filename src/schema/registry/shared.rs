@@ -51,7 +51,7 @@ impl RegistryChange {
     /// It is `Stale` unless `current` is the snapshot that it was planned against.
     pub fn applied_to(&self, current: &Arc<Registry>) -> Result<Registry> {
         if !Arc::ptr_eq(&self.after, current) {
-            let message = "the registry has changed meanwhile";
+            let message = "the registry was changed by another request; try again";
             return Err(Error::new(ErrorKind::Stale, message));
         }
         let mut next = Registry::clone(current);

@@ -52,7 +52,7 @@ fn what_the_library_writes_fits_and_no_part_of_it_does() {
     assert_body(&orders, &body, "");
     (0..body.len()).for_each(|end| assert_body(&orders, &body[..end], "at /"));
     assert_body(&orders, &body[..30], "at /lines/1/price: the body ends");
-    assert_body(&orders, r#"{"id": 1}"#, "binary encoding, and not JSON");
+    assert_body(&orders, r#"{"id": 1}"#, "binary encoding, not JSON");
     assert_survives_damage(&orders, &body);
 }
 
@@ -63,14 +63,22 @@ fn malformed_or_endless_datum_is_refused() {
     let list = record("List", &[field("next", json!(["null", "List"]))]);
     let cases: [(_, &[u8], _); _] = [
         (json!("null"), b"", ""),
-        (json!("int"), b"\x02\x02", "takes only 1 of its 2 bytes"),
-        (json!("int"), huge, "over 32 bits"),
+        (
+            json!("int"),
+            b"\x02\x02",
+            "uses only 1 of the body's 2 bytes",
+        ),
+        (json!("int"), huge, "does not fit in 32 bits"),
         (json!("long"), &[0xff; 11], "too long"),
         (json!("boolean"), b"\x02", "neither 0 nor 1"),
         (json!("string"), b"\x02\xff", "not UTF-8"),
         (json!("bytes"), b"\x01", "negative"),
         (json!("bytes"), huge, "the body ends"),
-        (json!(["null", "int"]), b"\x04", "not among the 2 branches"),
+        (
+            json!(["null", "int"]),
+            b"\x04",
+            "out of range for the 2 branches",
+        ),
         (
             json!({"type": "enum", "name": "E", "symbols": ["A"]}),
             b"\x01",
@@ -82,7 +90,11 @@ fn malformed_or_endless_datum_is_refused() {
             "at /k",
         ),
         (array("int"), b"\x03\x04\x02\x02\x00", ""),
-        (array("int"), b"\x03\x06\x02\x02\x00", "not of the size"),
+        (
+            array("int"),
+            b"\x03\x06\x02\x02\x00",
+            "differs from its declared size",
+        ),
         (array("null"), b"\x06\x00", ""),
         (array("null"), huge, "limit of 4000000 steps"),
         (list.clone(), b"\x02\x02\x00", ""),
@@ -153,7 +165,7 @@ fn what_the_specification_allows_is_accepted_and_nothing_else() {
         record("n.R", &[field("a", json!([{"type": "enum", "name": "E", "namespace": "", "symbols": []}, "null"]))]),
     ] {
         let schemas = with(schema(source));
-        assert_body(&schemas, b"\x08", "does not fit");
+        assert_body(&schemas, b"\x08", "does not match schema");
         assert!([b"\x00", b"\x02"].iter().any(|it| schemas.check("t", None, Some(*it)).is_ok()));
     }
     for (source, fault) in [
@@ -197,8 +209,8 @@ fn changes() {
     let cases = [
         ("doc added beside namesakes", of(&[field("a", namesakes())]), of(&[json!({"name": "a", "doc": "A.", "type": namesakes()})]), Yes, Yes),
         ("namesakes reordered", namesakes(), json!([symbol("b.E", "B"), symbol("a.E", "A")]), Yes, Yes),
-        ("namesake renamed, with an alias", namesakes(), renamed, Yes, No("a union without it")),
-        ("namesake removed", namesakes(), json!([symbol("a.E", "A")]), No("has no B"), Yes),
+        ("namesake renamed, with an alias", namesakes(), renamed, Yes, No("a union without that type")),
+        ("namesake removed", namesakes(), json!([symbol("a.E", "A")]), No("has no symbol B"), Yes),
         ("field added with a default", of(&[]), of(&[json!({"name": "a", "type": "int", "default": 1})]), Yes, Yes),
         ("null is a default", of(&[]), of(&[json!({"name": "a", "type": ["null", "int"], "default": null})]), Yes, Yes),
         ("required field added", of(&[]), of(&[a()]), No("at /a: the writer lacks"), Yes),
@@ -206,13 +218,13 @@ fn changes() {
         ("field renamed", of(&[a()]), of(&[field("b", "int")]), No("at /b"), No("at /a")),
         ("field renamed, with an alias", of(&[a()]), of(&[json!({"name": "b", "type": "int", "aliases": ["a"]})]), Yes, No("at /a")),
         ("fields reordered", of(&[a(), field("b", "null")]), of(&[field("b", "null"), a()]), Yes, Yes),
-        ("type widened", of(&[a()]), of(&[field("a", "long")]), Yes, No("at /a: the writer may write long, and the reader has int")),
+        ("type widened", of(&[a()]), of(&[field("a", "long")]), Yes, No("at /a: the writer may write long, but the reader has int")),
         ("long to double", json!("long"), json!("double"), Yes, No("double")),
         ("string to bytes", json!("string"), json!("bytes"), Yes, Yes),
         ("type changed", json!("int"), json!("string"), No("int"), No("string")),
         ("newly required", json!(["null", "int"]), json!("int"), No("may write null"), Yes),
-        ("branch added", json!(["null", "int"]), json!(["string", "int", "null"]), Yes, No("a union without it")),
-        ("symbol added", suit(&["A"]), suit(&["A", "B"]), Yes, No("has no B")),
+        ("branch added", json!(["null", "int"]), json!(["string", "int", "null"]), Yes, No("a union without that type")),
+        ("symbol added", suit(&["A"]), suit(&["A", "B"]), Yes, No("has no symbol B")),
         ("symbol added, with a default", with_default, suit(&["A", "B"]), Yes, Yes),
         ("record renamed", of(&[]), record("S", &[]), No("record R"), No("record S")),
         ("record renamed, with an alias", of(&[]), json!({"type": "record", "name": "S", "aliases": ["R"], "fields": []}), Yes, No("record S")),

@@ -30,7 +30,7 @@ fn features_decide_presence_enums_and_encoding() {
     ));
     let cases: [(&[u8], _); _] = [
         (b"\x08\x01\x10\x01\x18\x07\x23\x08\x01\x24\x2a\x00", ""),
-        (b"", "at /id: it is required"),
+        (b"", "at /id: this property is required"),
         (b"\x10\x07", "at /closed: it is out of range"),
         (b"\x22\x00", "at /framed: it has wire type 2"),
         (b"\x23\x08\x02\x24", "at /framed/flag"),
@@ -56,7 +56,11 @@ fn later_editions_have_visibility_and_option_imports() {
                     export message M { local enum E { Z = 0; } N n = 1 [(rule) = { a: '}' }]; extensions 5 to 9; }
                     extend M { bool extra = 5; }";
         let schema = edition(year, text).reference("n.proto", "message N { required bool a = 1; }");
-        assert_body(&with(schema), b"\x0a\x00", "at /n/a: it is required");
+        assert_body(
+            &with(schema),
+            b"\x0a\x00",
+            "at /n/a: this property is required",
+        );
     }
 }
 
@@ -73,7 +77,7 @@ fn fault_keeps_its_line() {
         ),
         (
             edition(2023, "option features.enum_type = SHUT;"),
-            "has no value \"SHUT\"",
+            "cannot be set to \"SHUT\"",
         ),
         (edition(2019, "message M {}"), "\"2019\", is not one of"),
     ] {

@@ -39,7 +39,7 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
     let whole = r#"{"id": 1.0, "lines": [{"sku": "ABC"}], "buyer": null, "tags": [[[]], [], 1, "1"], "a/b": [2.0]}"#;
     for (body, fault) in [
         (whole, ""),
-        ("{}", "at /id: it is required"),
+        ("{}", "at /id: this property is required"),
         (
             r#"{"id": "secret"}"#,
             "at /id: it is not of type \"integer\"",
@@ -47,7 +47,7 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
         (r#"{"id": 0}"#, "at /id: it is less than the minimum of 1"),
         (
             r#"{"id": 1, "lines": [{"sku": "ABC"}, {}]}"#,
-            "at /lines/1/sku: it is required",
+            "at /lines/1/sku: this property is required",
         ),
         (
             r#"{"id": 1, "lines": [{"sku": "abc"}]}"#,
@@ -76,15 +76,15 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
         ),
         (
             r#"{"id": 1, "other": 1}"#,
-            "at /other: the schema allows no such property",
+            "at /other: the schema does not allow this property",
         ),
         (
             r#"{"id": 1, "buyer": {"name": 7, "name": "x"}}"#,
-            "at /buyer/name: it is given twice",
+            "at /buyer/name: it appears twice",
         ),
         (
             r#"{"$serde_json::private::RawValue": "{\"id\": 1}"}"#,
-            "does not fit",
+            "does not match schema",
         ),
         (r#"{"id": 1} x"#, "it is not JSON: trailing characters"),
         ("", "it is not JSON"),
@@ -111,7 +111,7 @@ fn each_draft_has_its_own_rules() {
             json!({"items": [{"type": "null"}], "additionalItems": false}),
         ),
         "[null, 1]",
-        "does not fit",
+        "does not match schema",
     );
     assert_body(&of(7, json!({"format": "email"})), "\"x\"", "email");
     assert_body(&with(schema(json!({"format": "email"}))), "\"x\"", "");
@@ -124,23 +124,23 @@ fn schema_with_external_references_or_unbounded_cost_is_refused() {
         (json!({"type": "thing"}), "at /type: it is not one of"),
         (
             json!({"$ref": "https://example.invalid/a.json"}),
-            "nothing is ever fetched",
+            "never fetches schemas",
         ),
         (
             json!({"$ref": "file:///no/such/file.json"}),
-            "nothing is ever fetched",
+            "never fetches schemas",
         ),
         (
             json!({"properties": {"a": {"$ref": "other.json#/a"}}}),
-            "nothing is ever fetched",
+            "never fetches schemas",
         ),
         (
             json!({"$schema": "https://example.invalid/meta"}),
-            "none is ever fetched",
+            "never fetches meta-schemas",
         ),
-        (json!({"$ref": "#/$defs/gone"}), "leads nowhere"),
-        (json!({"$ref": "#"}), "in a circle"),
-        (json!({"anyOf": [{"not": {"$ref": "#"}}]}), "in a circle"),
+        (json!({"$ref": "#/$defs/gone"}), "cannot be resolved"),
+        (json!({"$ref": "#"}), "form a cycle"),
+        (json!({"anyOf": [{"not": {"$ref": "#"}}]}), "form a cycle"),
         (json!({"pattern": "^(a+)\\1$"}), "no back-reference"),
         (
             json!({"pattern": "(?=(a{500}){500})"}),
@@ -203,7 +203,7 @@ fn costly_body_is_refused_and_a_merely_large_one_is_not() {
     assert_body(
         &with(schema(json!({"additionalProperties": false}))),
         long_name,
-        "too long to say where",
+        "location of the error is not available",
     );
 }
 
@@ -212,7 +212,7 @@ fn recursion_is_bounded_in_time_and_in_stack() {
     let branch = |most| json!({"type": "array", "maxItems": most, "items": {"$ref": "#"}});
     let doubling = with(schema(json!({"anyOf": [branch(8), branch(9)]})));
     assert_body(&doubling, nested(60, ""), "");
-    assert_body(&doubling, nested(60, "1"), "does not fit");
+    assert_body(&doubling, nested(60, "1"), "does not match schema");
 
     let again = json!({"items": {"$ref": "#"}, "type": "array"});
     let deep = with(chain(

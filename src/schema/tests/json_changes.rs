@@ -106,7 +106,7 @@ fn optional_property_may_be_added_beside_any_keyword() {
         ) {
             (true, ..) => Yes,
             (false, None, None) => No("at /b"),
-            (false, ..) => Unknown("is not compared"),
+            (false, ..) => Unknown("Tolva cannot compare"),
         };
         let name = keywords.to_string();
         assert_change(
@@ -251,7 +251,7 @@ fn changes_to_defaults() {
     let listed = |default| json!({"type": "array", "items": {"anyOf": [with_default(default), {"type": "null"}]}});
     let beside_patterns = |schema| and(schema, "patternProperties", json!({"^x": true}));
     assert_changes(&[
-        ("changed", with_default(1.5), with_default(2.5), No("at /a: the writer's default is 1.5, and the reader's is 2.5"), No("default")),
+        ("changed", with_default(1.5), with_default(2.5), No("at /a: the writer's default is 1.5, but the reader's is 2.5"), No("default")),
         ("changed behind a $ref", behind_a_ref(1), behind_a_ref(2), No("at /a"), No("at /a")),
         ("changed in a list", listed(1.5), listed(2.5), No("at /*/a"), No("at /*/a")),
         ("moved and respelled", with_default(1.0), behind_a_ref(1), Yes, Yes),

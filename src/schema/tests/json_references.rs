@@ -122,7 +122,7 @@ fn files_may_refer_to_each_other_unless_they_stay_on_one_value() {
     assert_body(&with(schema(to("a"), &nested)), "[[[1]]]", "at /0/0/0");
     assert_unusable(
         schema(to("a"), &[("a", to("b")), ("b", to("a"))]),
-        "in a circle",
+        "form a cycle",
     );
 }
 
@@ -171,11 +171,11 @@ fn fault_names_its_file() {
         ),
         (
             holding(to("#gone")),
-            "in b/a.json: the $ref \"#gone\" leads nowhere",
+            "in b/a.json: the $ref \"#gone\" cannot be resolved",
         ),
         (
             holding(to("c.json")),
-            "give its file as a reference named \"b/c.json\"",
+            "add the file as a reference named \"b/c.json\"",
         ),
         (
             holding(json!({"$ref": "#/title", "title": "A"})),

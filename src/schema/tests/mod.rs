@@ -114,7 +114,7 @@ fn assert_survives_damage(schemas: &Schemas, body: &[u8]) {
 
 #[test]
 fn change_of_format_is_compatible_with_nothing() {
-    let differ = Expected::No("their formats differ");
+    let differ = Expected::No("have different formats");
     assert_change(
         "format",
         Schema::json_schema("{}"),

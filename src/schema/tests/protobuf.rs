@@ -50,8 +50,8 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
         (b"\x22\x02\x10\x02", "at /flags/value"),
         (b"\x39\x00", "at /price: the message ends"),
         (b"\x00", "tag is not valid"),
-        (b"\x7c", "at /#15: a group ends"),
-        (br#"{"id": 1}"#, "binary encoding, and not JSON"),
+        (b"\x7c", "at /#15: an end-group tag"),
+        (br#"{"id": 1}"#, "binary encoding, not JSON"),
     ];
     cases
         .into_iter()
@@ -65,9 +65,13 @@ fn proto2_has_required_fields_closed_enums_and_groups() {
         "required E e = 1; enum E { A = 1; } optional group G = 2 { required bool b = 1; }",
     ));
     assert_body(&schemas, b"\x08\x01\x13\x08\x01\x14", "");
-    assert_body(&schemas, b"", "at /e: it is required");
+    assert_body(&schemas, b"", "at /e: this property is required");
     assert_body(&schemas, b"\x08\x02", "at /e: it is out of range");
-    assert_body(&schemas, b"\x08\x01\x13\x14", "at /g/b: it is required");
+    assert_body(
+        &schemas,
+        b"\x08\x01\x13\x14",
+        "at /g/b: this property is required",
+    );
     assert_body(&schemas, b"\x08\x01\x13\x08\x01", "at /g: a field's tag");
 }
 
@@ -99,7 +103,7 @@ fn schema_reads_no_file_and_overflows_no_stack() {
     for (schema, fault) in [
         (
             Schema::protobuf("import \"Cargo.toml\"; message M { optional N n = 1; }"),
-            "nothing is ever fetched: Cargo.toml",
+            "never fetches files: Cargo.toml",
         ),
         (
             Schema::protobuf(
@@ -113,11 +117,14 @@ fn schema_reads_no_file_and_overflows_no_stack() {
         ),
         (proto3("Missing a = 1;"), "Missing"),
         (Schema::protobuf(" "), "is empty"),
-        (Schema::protobuf("enum E { A = 0; }"), "it has no message"),
+        (
+            Schema::protobuf("enum E { A = 0; }"),
+            "it defines no message",
+        ),
         (proto3("").message("N"), "choose one of [M]"),
         (
             Schema::avro("\"int\"").message("M"),
-            "only a Protobuf schema",
+            "only valid for a Protobuf schema",
         ),
         (
             Schema::protobuf(format!("package {}a; message M {{}}", "a .".repeat(50_000))),
@@ -162,13 +169,13 @@ fn changes() {
     let cases: [(_, Syntax, &str, &str, _, _); _] = [
         ("field added", proto3, "", "int32 a = 1;", Yes, Yes),
         ("field renamed", proto3, "int32 a = 1;", "int32 b = 1;", Yes, Yes),
-        ("field renumbered", proto3, "int32 a = 1;", "int32 a = 2;", No("at /a: the reader numbers it 2"), No("numbers it 1")),
-        ("type widened", proto3, "int32 a = 1;", "int64 a = 1;", Yes, No("at /a: the writer has int64, and the reader has int32")),
+        ("field renumbered", proto3, "int32 a = 1;", "int32 a = 2;", No("at /a: its field number is 2 in the reader"), No("number is 1 in the reader")),
+        ("type widened", proto3, "int32 a = 1;", "int64 a = 1;", Yes, No("at /a: the writer has int64, but the reader has int32")),
         ("sign dropped", proto3, "int32 a = 1;", "uint32 a = 1;", No("at /a"), No("at /a")),
         ("zig-zag", proto3, "int32 a = 1;", "sint32 a = 1;", No("at /a"), No("at /a")),
         ("float to double", proto3, "float a = 1;", "double a = 1;", No("at /a"), No("at /a")),
         ("string to bytes", proto3, "string a = 1;", "bytes a = 1;", Yes, No("at /a")),
-        ("made repeated", proto3, "string a = 1;", "repeated string a = 1;", Yes, No("may repeat it")),
+        ("made repeated", proto3, "string a = 1;", "repeated string a = 1;", Yes, No("is repeated in the writer")),
         ("made optional", proto3, "int32 a = 1; int32 b = 2;", "optional int32 a = 1; optional int32 b = 2;", Yes, Yes),
         ("joined in a oneof", proto3, "bool a = 1; bool b = 2;", "oneof o { bool a = 1; bool b = 2; }", No("oneof"), Yes),
         ("oneof grown", proto3, "oneof o { bool a = 1; }", "oneof o { bool a = 1; bool b = 2; }", Yes, Yes),
@@ -176,7 +183,7 @@ fn changes() {
         ("message renamed", proto3, "A a = 1; message A {}", "B a = 1; message B {}", Yes, Yes),
         ("map's values widened", proto3, "map<string, uint32> m = 1;", "map<string, uint64> m = 1;", Yes, No("at /m/value")),
         ("recursive type widened", proto3, &inner("sint32"), &inner("sint64"), Yes, No("at /n/a")),
-        ("required field added", proto2, "", "required bool a = 1;", No("at /a: the reader requires it"), Yes),
+        ("required field added", proto2, "", "required bool a = 1;", No("at /a: the reader requires this property"), Yes),
         ("newly required field", proto2, "optional bool a = 1;", "required bool a = 1;", No("at /a"), Yes),
         ("closed enum grown", proto2, "optional E e = 1; enum E { A = 0; }", "optional E e = 1; enum E { A = 0; B = 1; }", Yes, No("no value 1")),
     ];
@@ -193,12 +200,12 @@ fn changes_that_parse_and_alter_meaning_are_refused() {
     let extended = |kind| format!("extensions 9; message N {{ extend M {{ optional {kind} x = 9; }} }}");
     let entries = "repeated E m = 1; message E { string key = 1; bool value = 2; }";
     let cases: [(_, Syntax, &str, &str, _, _); _] = [
-        ("open enum's numbers swapped", proto3, &of("Z = 0; A = 1; B = 2;"), &of("Z = 0; B = 1; A = 2;"), No("at /e: the reader's enum numbers A 2"), No("numbers A 1")),
-        ("closed enum's numbers swapped", proto2, &of("Z = 0; A = 1; B = 2;"), &of("Z = 0; A = 2; B = 1;"), No("numbers A 2"), No("numbers A 1")),
-        ("value inserted", proto3, &of("Z = 0; A = 1;"), &of("Z = 0; N = 1; A = 2;"), No("numbers A"), No("numbers A")),
+        ("open enum's numbers swapped", proto3, &of("Z = 0; A = 1; B = 2;"), &of("Z = 0; B = 1; A = 2;"), No("at /e: the enum value A is 2 in the reader"), No("A is 1 in the reader")),
+        ("closed enum's numbers swapped", proto2, &of("Z = 0; A = 1; B = 2;"), &of("Z = 0; A = 2; B = 1;"), No("A is 2 in the reader"), No("A is 1 in the reader")),
+        ("value inserted", proto3, &of("Z = 0; A = 1;"), &of("Z = 0; N = 1; A = 2;"), No("enum value A is"), No("enum value A is")),
         ("value renamed", proto3, &of("Z = 0; A = 1;"), &of("Z = 0; B = 1;"), Yes, Yes),
         ("alias added", proto3, &of("Z = 0;"), &of("option allow_alias = true; Z = 0; Y = 0;"), Yes, Yes),
-        ("first value changed", proto2, &of("A = 1; B = 2;"), &of("B = 2; A = 1;"), No("the writer's default is 1, and the reader's is 2"), No("default")),
+        ("first value changed", proto2, &of("A = 1; B = 2;"), &of("B = 2; A = 1;"), No("the writer's default is 1, but the reader's is 2"), No("default")),
         ("first value stated", proto2, &of("A = 1; B = 2;"), "optional E e = 1 [default = A]; enum E { B = 2; A = 1; }", Yes, Yes),
         ("default changed", proto2, &with_default("int32", "1"), &with_default("int32", "2"), No("at /a: the writer's default is 1"), No("default is 2")),
         ("text default changed", proto2, &with_default("string", "'EUR'"), &with_default("string", "'USD'"), No("EUR"), No("USD")),
@@ -235,7 +242,7 @@ fn well_known_type_is_not_read_as_another() {
         "time",
         old,
         new,
-        No("the writer has Timestamp, and the reader has Duration"),
+        No("the writer has Timestamp, but the reader has Duration"),
         No("Duration"),
     );
     let old = holding("wrappers", "Int32Value");
@@ -249,7 +256,7 @@ fn message_added_at_the_top_of_the_file_does_not_become_the_body_unnoticed() {
     let new = Schema::protobuf(
         "message Line { optional int32 count = 1; } message Order { optional int32 id = 1; }",
     );
-    let unnamed = No("a body holds Order, and the file's first message is Line");
+    let unnamed = No("message bodies have the type Order, but the file's first message is Line");
     assert_change("unnamed", old.clone(), new.clone(), unnamed, unnamed);
     assert_change("named", old.clone(), new.message("Order"), Yes, Yes);
     assert_change(

@@ -108,7 +108,7 @@ fn import_that_only_options_and_services_use_may_be_left_out() {
 fn fault_in_an_import_names_the_file() {
     let with_money = |text: &str| order("money.proto").reference("money.proto", text);
     for (schema, fault) in [
-        (order("money.proto"), "nothing is ever fetched: money.proto"),
+        (order("money.proto"), "never fetches files: money.proto"),
         (with_money("\nmessage {}"), "money.proto:2:"),
         (
             with_money("import 'tax.proto'; message N { optional Tax a = 1; }"),
@@ -203,7 +203,7 @@ fn avro_type_may_be_in_several_files_only_if_they_agree() {
     assert_body(
         &with(holding(["X", "Y"])),
         b"\x02\x04",
-        "not among the 2 symbols",
+        "out of range for the 2 symbols",
     );
     assert_unusable(
         holding(["Y", "X"]),

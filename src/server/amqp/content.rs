@@ -76,7 +76,7 @@ fn convert(
             .filter(|ms| *ms <= MAX_TTL_MS);
         let Some(ms) = ms else {
             return refused(format!(
-                "invalid expiration '{}': give a whole number of ms",
+                "invalid expiration '{}': it must be a whole number of milliseconds",
                 text.escape_ascii()
             ));
         };
@@ -174,7 +174,7 @@ fn delay(value: &HeaderValue) -> Outcome<Duration> {
         value => value.as_str().and_then(|text| text.parse().ok()),
     };
     ms.map_or_else(
-        || refused("x-delay must be a number of ms"),
+        || refused("x-delay must be a number of milliseconds"),
         |ms| Ok(Duration::from_millis(ms as u64)),
     )
 }

@@ -91,7 +91,7 @@ async fn unless_stopped<T>(context: &ShardContext, answer: impl Future<Output = 
 
 fn outcome_unknown(cause: &dyn Display) -> Error {
     let message = format!(
-        "the primary has not answered ({cause}); the request may or may not have taken effect"
+        "the primary did not respond ({cause}); the request may or may not have taken effect"
     );
     Error::new(ErrorKind::OutcomeUnknown, message)
 }

@@ -72,7 +72,7 @@ pub async fn serve_all(context: &Rc<ShardContext>, node: &Node) {
             return;
         };
         if let Err(error) = serve(context, shard, tunnel) {
-            tracing::warn!(%error, "a client of another node was refused");
+            tracing::warn!(%error, "refused a client connection that another node forwarded");
         }
     }
 }
@@ -84,7 +84,8 @@ fn serve(context: &Rc<ShardContext>, shard: usize, tunnel: Tunnel) -> Result<()>
     let client = Reader(&tunnel.origin).get::<Client>();
     let client = client.map_err(|what| Error::invalid(what.to_string()))?;
     if client.must_log_in && !has_users(context) {
-        let cause = "that node has users, and this one has none; give every node the same --users";
+        let cause = "the forwarding node has users, but this node has none; give every node the \
+                     same --users";
         return Err(Error::invalid(cause));
     }
     let parse = |(local, remote): (String, String)| local.parse().ok().zip(remote.parse().ok());

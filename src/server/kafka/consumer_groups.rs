@@ -116,9 +116,8 @@ impl Session {
         let is_given = request.topics.is_some() || request.pattern.is_some();
         let known = match request.member.generation {
             0 if !is_given => {
-                return Err(
-                    ErrorCode::InvalidRequest.with_message("a member that joins must subscribe")
-                );
+                return Err(ErrorCode::InvalidRequest
+                    .with_message("a joining member must subscribe to topics or to a pattern"));
             }
             0 => Some(Subscription::default()),
             _ => {

@@ -29,7 +29,7 @@ use crate::shard::{copy_in_steps, yield_if_due};
 pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
 /// The default `batch.size` of Java's producer.
 const JAVA_BATCH_BYTES: usize = 16 << 10;
-const TOO_LARGE: &str = "a batch's records are over 16 MiB; send fewer at once";
+const TOO_LARGE: &str = "a batch's records exceed 16 MiB; send smaller batches";
 /// Limits count packed messages, so the compressed form may be only this much larger than those.
 const MAX_GROWTH_BYTES: usize = 128;
 /// More than this is compressed by the helper thread. Gzip takes about a time slice for it.
@@ -51,7 +51,7 @@ impl Session {
     ) -> KafkaResult<LogBatch> {
         let sent_bytes = HEADER_BYTES + batch.records.len();
         if let Some(most) = rules.max_batch_bytes.filter(|most| sent_bytes > *most) {
-            let cause = format!("a batch has {sent_bytes} bytes, and max.message.bytes is {most}");
+            let cause = format!("a batch has {sent_bytes} bytes, but max.message.bytes is {most}");
             // On this code Java's producer splits a batch, but not below its `batch.size`.
             return Err(match sent_bytes > JAVA_BATCH_BYTES {
                 true => ErrorCode::MessageTooLarge.with_message(cause),
@@ -125,7 +125,7 @@ impl Session {
         charge: &mut Charge,
     ) -> KafkaResult<Vec<u8>> {
         let invalid = |error| {
-            let cause = format!("a batch cannot be expanded with {compression:?}: {error}");
+            let cause = format!("a batch cannot be decompressed with {compression:?}: {error}");
             ErrorCode::InvalidRecord.with_message(cause)
         };
         let mut working = self.supervisor.account.charge(Pool::Work);

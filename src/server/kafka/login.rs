@@ -59,7 +59,7 @@ pub async fn admit(
     }
     Err(Error::new(
         ErrorKind::Unauthenticated,
-        "this server has users; log in with SASL PLAIN or SCRAM",
+        "this server requires authentication; log in with SASL PLAIN or SCRAM",
     ))
 }
 
@@ -117,9 +117,8 @@ impl Login {
             }
             Some(Request::SaslAuthenticate { token }) => {
                 let told: KafkaResult<String> = match self.step.take() {
-                    None => {
-                        Err(ErrorCode::IllegalSaslState.with_message("a handshake must come first"))
-                    }
+                    None => Err(ErrorCode::IllegalSaslState
+                        .with_message("a SaslHandshake request must be sent first")),
                     Some(step) => {
                         outcome = Box::pin(self.authenticate(supervisor, step, token)).await;
                         outcome.clone().map_err(|error| {
@@ -193,8 +192,8 @@ impl Login {
                 }
                 supervisor.refuse_login(Some(&challenge.name)).await;
                 Err(refused(
-                    "the user's name or secret is wrong, or the user has no SCRAM keys; \
-                     `tolva user rotate` makes them",
+                    "the user's name or secret is wrong, or the user has no SCRAM keys; `tolva \
+                     user rotate` creates the keys",
                 ))
             }
         }
@@ -210,7 +209,7 @@ fn check_same_user(supervisor: &Supervisor, user: &str) -> Result<()> {
         .filter(|it| ***it != *user)
     {
         Some(own) => Err(refused(format!(
-            "this connection is already that of user {own:?}"
+            "this connection is already authenticated as user {own:?}"
         ))),
         None => Ok(()),
     }

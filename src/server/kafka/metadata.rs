@@ -98,7 +98,7 @@ impl Session {
     pub fn find_coordinator(&self, kind: i8, keys: Vec<&str>, out: &mut ResponseWriter) {
         let found = match kind {
             0 | 1 => Ok(()),
-            _ => Err(ErrorCode::InvalidRequest.with_message("Tolva has no share groups")),
+            _ => Err(ErrorCode::InvalidRequest.with_message("Tolva does not support share groups")),
         };
         let brokers = Brokers::seen_by(&self.supervisor);
         if out.throttle_since(1).version < 4 {
@@ -120,7 +120,8 @@ impl Session {
         const BROKERS: i8 = 1;
         let found = match endpoint_type {
             BROKERS => Ok(()),
-            _ => Err(ErrorCode::MismatchedEndpointType.with_message("Tolva has only brokers")),
+            _ => Err(ErrorCode::MismatchedEndpointType
+                .with_message("Tolva supports only the broker endpoint type")),
         };
         let brokers = Brokers::seen_by(&self.supervisor);
         out.throttle_since(0)

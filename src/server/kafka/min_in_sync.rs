@@ -51,7 +51,7 @@ impl WantedCopies {
         match ids_in(ReplicaState::InSync, replicas).len() {
             count if count >= self.copies => Ok(()),
             count => Err(code.with_message(format!(
-                "min.insync.replicas is {}, and the in-sync replicas number {count}",
+                "min.insync.replicas is {}, but the number of in-sync replicas is {count}",
                 self.copies
             ))),
         }
@@ -70,7 +70,7 @@ impl WantedCopies {
             }
         }
         Err(ErrorCode::NotEnoughReplicasAfterAppend
-            .with_message("the batch is stored, on fewer nodes than min.insync.replicas"))
+            .with_message("the batch was stored, but on fewer nodes than min.insync.replicas"))
     }
 }
 

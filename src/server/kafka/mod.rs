@@ -84,7 +84,7 @@ pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Co
     {
         None => return,
         Some(Either::Left((Err(error), _))) => {
-            tracing::info!(%error, "a Kafka connection is closed")
+            tracing::info!(%error, "closing a Kafka connection because of an error")
         }
         Some(_) => {}
     }

@@ -73,7 +73,7 @@ impl RejectedBatches {
         match refused.get(&key) {
             Some(refused) if refused.epoch == batch.epoch && refused.sequence < batch.sequence => {
                 Err(ErrorCode::OutOfOrderSequenceNumber
-                    .with_message("the batch before this one was refused"))
+                    .with_message("the previous batch was rejected"))
             }
             _ => {
                 refused.remove(&key);
@@ -130,7 +130,7 @@ impl Session {
                     .find_map(|(_, offset)| offset.err());
                 return error.map_or(Ok(None), |error| {
                     Err(Error::invalid(format!(
-                        "a produce with acks=0 failed: {error:?}"
+                        "a produce request with acks=0 failed: {error:?}"
                     )))
                 });
             }
@@ -204,7 +204,7 @@ impl Session {
         let confirm = admitted.flatten().ok_or_else(|| {
             // The request keeps its memory until all of its batches have been answered.
             terms.until = now;
-            ErrorCode::RequestTimedOut.with_message("the topic has no room yet")
+            ErrorCode::RequestTimedOut.with_message("timed out waiting for space in the topic")
         })?;
         let confirm = confirm.map_err(|error| match error.kind() {
             ErrorKind::TooLarge => batch.too_large(error.to_string()),

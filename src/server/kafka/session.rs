@@ -159,7 +159,7 @@ impl Session {
         let unknown = || {
             Error::new(
                 ErrorKind::Unsupported,
-                format!("API {key} is not offered in version {version}"),
+                format!("API {key} is not supported in version {version}"),
             )
         };
         let mut out = head.response();

@@ -23,7 +23,7 @@ pub fn check_name(name: &str) -> KafkaResult<()> {
     match is_plain && (1..=249).contains(&name.len()) && !matches!(name, "." | "..") {
         true => Ok(()),
         false => Err(ErrorCode::InvalidTopic.with_message(
-            "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores",
+            "a topic name must be 1 to 249 letters, digits, dots, dashes and underscores",
         )),
     }
 }
@@ -34,7 +34,7 @@ fn check_count(count: i32, least: u32) -> KafkaResult<u32> {
         .filter(|count| (least..=MAX_PARTITIONS).contains(count));
     count.ok_or_else(|| {
         ErrorCode::InvalidPartitions.with_message(format!(
-            "the partitions must number from {least} to {MAX_PARTITIONS}"
+            "the number of partitions must be from {least} to {MAX_PARTITIONS}"
         ))
     })
 }
@@ -120,7 +120,7 @@ impl Session {
             .map_err(invalid_as(ErrorCode::InvalidConfig))?;
         let exists = Error::new(
             ErrorKind::Conflict,
-            format!("the topic {:?} exists already", new.name),
+            format!("the topic {:?} already exists", new.name),
         );
         let made = match is_dry_run {
             true if self.broker.open_topic(new.name).is_ok() => Err(exists),

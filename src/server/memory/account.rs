@@ -235,9 +235,8 @@ impl Account {
             return Ok(());
         }
         let total = self.pools.budget().total() >> 20;
-        let cause = format!(
-            "replies that have not been read yet fill their share of the {total} MiB memory budget"
-        );
+        let cause =
+            format!("unread replies have used up their share of the {total} MiB memory budget");
         Err(Error::new(
             ErrorKind::Full,
             format!("{cause}; try again shortly, ask for fewer messages, or raise the budget"),

@@ -107,7 +107,12 @@ impl Charge {
             return Ok(());
         }
         let advice = "try again shortly";
-        Err(self.refusal(ErrorKind::Full, whole, "more than is free of", advice))
+        Err(self.refusal(
+            ErrorKind::Full,
+            whole,
+            "which is more than the free part of",
+            advice,
+        ))
     }
 
     /// Fails if a request of `bytes` could not fit even in an empty budget.
@@ -115,8 +120,8 @@ impl Charge {
         if bytes <= self.account.pools().budget().largest_charge() {
             return Ok(());
         }
-        let advice = "send less at once";
-        Err(self.refusal(ErrorKind::TooLarge, bytes, "too much for", advice))
+        let advice = "send less data at once";
+        Err(self.refusal(ErrorKind::TooLarge, bytes, "which is too much for", advice))
     }
 
     fn refusal(&self, kind: ErrorKind, bytes: usize, why: &str, advice: &str) -> Error {

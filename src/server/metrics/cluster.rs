@@ -16,19 +16,22 @@ pub fn write(text: &mut MetricsText, node: &Node) {
     let is_primary = report.role == Role::Primary;
     text.single(
         "tolva_cluster_is_primary",
-        "1 on the primary.",
+        "1 if this node is the primary, otherwise 0.",
         u8::from(is_primary),
     );
     text.single(
         "tolva_cluster_has_primary",
-        "1 while this node can serve clients, or pass them on.",
+        "1 if this node can serve clients or forward them to the primary, otherwise 0.",
         u8::from(node.route().is_ok()),
     );
     if let Some(epoch) = report.epoch {
-        let help = "It rises whenever a node takes over.";
+        let help = "The cluster's epoch, which increases whenever a node becomes the primary.";
         text.single("tolva_cluster_epoch", help, epoch);
     }
-    text.describe("tolva_cluster_nodes", "The nodes, as this one sees them.");
+    text.describe(
+        "tolva_cluster_nodes",
+        "Number of nodes in each role, as seen by this node.",
+    );
     for (role, name) in ROLES {
         let count = report.nodes.iter().filter(|it| it.role == role).count();
         let labels = Labels::default().with("role", name);
@@ -36,11 +39,11 @@ pub fn write(text: &mut MetricsText, node: &Node) {
     }
     text.single(
         "tolva_cluster_nodes_with_other_users",
-        "The nodes whose users differ from this one's.",
+        "Number of nodes whose users differ from this node's users.",
         report.nodes.iter().filter(|it| it.users_differ).count(),
     );
     if is_primary {
-        let help = "About how much a node lacks of what the primary has.";
+        let help = "Approximate number of bytes by which a node is behind the primary.";
         text.describe("tolva_cluster_lag_bytes", help);
         for member in &report.nodes {
             let labels = Labels::default().with("peer", &member.peer);

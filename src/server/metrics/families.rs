@@ -41,44 +41,73 @@ macro_rules! families {
 }
 
 pub const TOPIC_FAMILIES: &[Family<TopicStats>] = families! {
-    "tolva_topic_messages", "Messages retained.", |it| integer(it.messages);
-    "tolva_topic_bytes", "The size of the messages retained.", |it| integer(it.bytes);
-    "tolva_topic_memory_bytes", "What the topic takes of the memory budget.", |it| integer(it.memory_bytes);
-    "tolva_topic_blocked_producers", "Producers waiting for room.", |it| integer(it.blocked_producers);
-    "tolva_topic_disk_limited", "1 while publishes are refused because it has its share of the disk.", |it| integer(it.disk_limited.into());
-    "tolva_topic_fenced_partitions", "Partitions with a segment that cannot be read.", |it| integer(it.fenced_partitions);
-    "tolva_topic_published_total", "Messages stored.", |it| integer(it.published);
-    "tolva_topic_evicted_total", "Messages removed for their age or for room.", |it| integer(it.evicted);
+    "tolva_topic_messages", "Number of messages that the topic retains.", |it| integer(it.messages);
+    "tolva_topic_bytes", "Total size of the messages that the topic retains.",
+        |it| integer(it.bytes);
+    "tolva_topic_memory_bytes", "Bytes of the memory budget that the topic uses.",
+        |it| integer(it.memory_bytes);
+    "tolva_topic_blocked_producers", "Number of producers that are blocked by backpressure.",
+        |it| integer(it.blocked_producers);
+    "tolva_topic_disk_limited",
+        "1 if publishes are refused because the topic has reached its share of a nearly full disk.",
+        |it| integer(it.disk_limited.into());
+    "tolva_topic_fenced_partitions",
+        "Number of the topic's partitions with a segment that cannot be read.",
+        |it| integer(it.fenced_partitions);
+    "tolva_topic_published_total", "Messages published to the topic and stored.",
+        |it| integer(it.published);
+    "tolva_topic_evicted_total", "Messages removed because of their age, or to free space.",
+        |it| integer(it.evicted);
 };
 
 pub const GROUP_FAMILIES: &[Family<GroupReading>] = families! {
-    "tolva_group_visible_messages", "Messages that are due and not leased.", |it| integer(it.stats.visible);
-    "tolva_group_in_flight_messages", "Messages under a lease.", |it| integer(it.stats.in_flight);
-    "tolva_group_delayed_messages", "Messages waiting out a delay or a backoff.", |it| integer(it.stats.delayed);
-    "tolva_group_moving_messages", "Messages on their way to another queue.", |it| integer(it.stats.moving);
-    "tolva_group_lag_messages", "Messages that the group has yet to settle.", |it| integer(it.stats.lag);
+    "tolva_group_visible_messages", "Messages that are due and not leased.",
+        |it| integer(it.stats.visible);
+    "tolva_group_in_flight_messages", "Messages that are leased to a consumer and not yet settled.",
+        |it| integer(it.stats.in_flight);
+    "tolva_group_delayed_messages", "Messages waiting for a delay or a retry backoff to end.",
+        |it| integer(it.stats.delayed);
+    "tolva_group_moving_messages", "Messages that are being moved to another queue.",
+        |it| integer(it.stats.moving);
+    "tolva_group_lag_messages", "Messages that the group has not yet settled.",
+        |it| integer(it.stats.lag);
     "tolva_group_oldest_visible_age_seconds", "How long the oldest visible message has been due.",
         |it| it.is_age_known.then(|| it.stats.oldest_visible_age_ms as f64 / 1e3);
-    "tolva_group_dead_letters", "The group's messages in its dead-letter queue.", |it| integer(it.stats.dead_letters);
-    "tolva_group_consumers", "Subscriptions and polling connections that receive from it.", |it| integer(it.stats.consumers);
+    "tolva_group_dead_letters", "Number of the group's messages that are in its dead-letter queue.",
+        |it| integer(it.stats.dead_letters);
+    "tolva_group_consumers", "Subscriptions and polling connections that receive from the group.",
+        |it| integer(it.stats.consumers);
     "tolva_group_paused", "1 while the group is paused.", |it| integer(it.is_paused.into());
     "tolva_group_acked_total", "Messages acked.", |it| integer(it.stats.acked);
-    "tolva_group_retries_total", "Failed attempts that were given another.", |it| integer(it.stats.retries);
-    "tolva_group_dead_lettered_total", "Messages given up on.", |it| integer(it.stats.dead_lettered);
-    "tolva_group_expired_total", "Messages that ran out of time unsettled.", |it| integer(it.stats.expired);
-    "tolva_group_dropped_total", "Messages dropped unsettled to make room.", |it| integer(it.stats.dropped);
-    "tolva_group_lost_total", "Messages that expired, overflowed or found no route, and that no queue took.", |it| integer(it.lost);
+    "tolva_group_retries_total", "Failed delivery attempts that were scheduled for a retry.",
+        |it| integer(it.stats.retries);
+    "tolva_group_dead_lettered_total",
+        "Messages that ran out of attempts or were rejected permanently.",
+        |it| integer(it.stats.dead_lettered);
+    "tolva_group_expired_total", "Messages that expired before they were settled.",
+        |it| integer(it.stats.expired);
+    "tolva_group_dropped_total", "Unsettled messages that were dropped to free space.",
+        |it| integer(it.stats.dropped);
+    "tolva_group_lost_total",
+        "Messages that expired, overflowed or had no route, and were not stored in any queue.",
+        |it| integer(it.lost);
     "tolva_group_purged_total", "Messages purged or discarded.", |it| integer(it.stats.purged);
 };
 
 const SHARD_FAMILIES: &[Family<ShardStats>] = families! {
     "tolva_shard_partitions", "Partitions that the shard owns.", |it| integer(it.partitions);
-    "tolva_shard_fenced_partitions", "Those with a segment that cannot be read.", |it| integer(it.fenced_partitions);
-    "tolva_shard_memory_bytes", "What the shard's partitions take of the memory budget.", |it| integer(it.memory_bytes);
-    "tolva_shard_busy_seconds_total", "Time spent on work, and not on looking or waiting for it.",
+    "tolva_shard_fenced_partitions",
+        "Number of the shard's partitions with a segment that cannot be read.",
+        |it| integer(it.fenced_partitions);
+    "tolva_shard_memory_bytes", "Bytes of the memory budget that the shard's partitions use.",
+        |it| integer(it.memory_bytes);
+    "tolva_shard_busy_seconds_total",
+        "Time that the shard spent working, excluding polling and waiting.",
         |it| Some(it.busy_us as f64 / 1e6);
-    "tolva_shard_stalls_total", "Steps of work that kept the core for 10 ms or more.", |it| integer(it.stalls);
-    "tolva_shard_index_shortages_total", "Searches for a message that had no memory to index more.",
+    "tolva_shard_stalls_total", "Steps of work that occupied the core for 10 ms or more.",
+        |it| integer(it.stalls);
+    "tolva_shard_index_shortages_total",
+        "Searches for a deliverable message that stopped for lack of index memory.",
         |it| integer(it.index_shortages);
 };
 
@@ -86,22 +115,25 @@ const LATENCY_FAMILIES: ByLatency<(Latency, &str, &str)> = [
     (
         Latency::Publish,
         "tolva_publish_latency_seconds",
-        "From a message's admission to its confirm.",
+        "Time from accepting a published message to confirming it.",
     ),
     (
         Latency::Lease,
         "tolva_lease_latency_seconds",
-        "From a message being due to its first lease.",
+        "Time from when a message is due to its first lease.",
     ),
     (
         Latency::Sync,
         "tolva_sync_latency_seconds",
-        "How long a batch's answer waited for the journal's sync.",
+        "Time that a batch's reply waited for the journal to be synced.",
     ),
 ];
 
 pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
-    text.describe("tolva_build_info", "1, with the version as a label.");
+    text.describe(
+        "tolva_build_info",
+        "Always 1. The version label gives the version of Tolva.",
+    );
     text.sample(
         "tolva_build_info",
         &Labels::default().with("version", &stats.version),
@@ -109,17 +141,17 @@ pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
     );
     text.single(
         "tolva_uptime_seconds",
-        "How long ago the broker started.",
+        "Time since the broker started.",
         stats.uptime_ms as f64 / 1e3,
     );
     text.single(
         "tolva_memory_used_bytes",
-        "What is in use of the memory budget.",
+        "Bytes of the memory budget that are in use.",
         stats.memory.used_bytes,
     );
     text.single(
         "tolva_memory_budget_bytes",
-        "The memory budget.",
+        "Size of the memory budget.",
         stats.memory.budget_bytes,
     );
     text.single(
@@ -129,7 +161,7 @@ pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
     );
     text.single(
         "tolva_clock_leap_seconds",
-        "How far the wall clock has leapt forward, while that pauses expiry.",
+        "Size of the wall clock's forward jump, while expiry is paused because of it.",
         stats.clock_leap_ms as f64 / 1e3,
     );
 
@@ -153,29 +185,29 @@ pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
 pub fn write_connections(text: &mut MetricsText, counts: &Counts, memory_bytes: usize) {
     text.single(
         "tolva_connections",
-        "Open connections, of every protocol.",
+        "Open connections, across all protocols.",
         counts.connections.load(Relaxed),
     );
     let refused = counts.refused_connections.load(Relaxed);
     let failed = counts.failed_logins.load(Relaxed);
     text.single(
         "tolva_refused_connections_total",
-        "Connections beyond the limit, or with no memory for them.",
+        "Connections refused because of the connection limit or a lack of memory.",
         refused,
     );
     text.single(
         "tolva_failed_logins_total",
-        "Wrong names or secrets that were given.",
+        "Logins that failed because of a wrong user name or secret.",
         failed,
     );
     text.single(
         "tolva_connection_memory_bytes",
-        "What connections, their requests and their replies take of the memory budget.",
+        "Bytes of the memory budget used by connections, requests and replies.",
         memory_bytes,
     );
     text.single(
         "tolva_stalled_connections_total",
-        "Connections closed because they held memory that others needed, and made no progress.",
+        "Stalled connections that were closed to free memory for other clients.",
         counts.stalled_connections.load(Relaxed),
     );
     text.single(
@@ -191,12 +223,12 @@ pub fn write_transactions(
 ) {
     text.single(
         "tolva_prepared_transactions",
-        "Transactions that wait to be committed or rolled back.",
+        "Prepared transactions that are waiting to be committed or rolled back.",
         count,
     );
     text.single(
         "tolva_oldest_prepared_age_seconds",
-        "How long the oldest of them has waited.",
+        "Age of the oldest prepared transaction.",
         oldest_age.as_secs_f64(),
     );
 }
@@ -204,12 +236,12 @@ pub fn write_transactions(
 pub fn write_amqp(text: &mut MetricsText, held: &HeldTotals, limit_bytes: u64) {
     text.single(
         "tolva_amqp_delayed_messages",
-        "Messages that x-delayed-message exchanges have yet to route.",
+        "Messages that x-delayed-message exchanges have not yet routed.",
         held.messages,
     );
     text.single(
         "tolva_amqp_delayed_fill_ratio",
-        "How much of its limit the user with the most such messages has used.",
+        "Highest fraction of the size limit for delayed messages that any one user has used.",
         held.largest_bytes as f64 / limit_bytes as f64,
     );
 }
@@ -230,10 +262,13 @@ pub fn write_latencies(text: &mut MetricsText, tiers: &[(Arc<str>, ByLatency<Dis
 pub fn write_coverage(text: &mut MetricsText, coverage: Coverage) {
     text.single(
         "tolva_topics",
-        "Topics and queues that this scrape looked at.",
+        "Topics and queues that this scrape examined.",
         coverage.topics,
     );
-    text.describe("tolva_omitted_topics", "Those that it had no room to show.");
+    text.describe(
+        "tolva_omitted_topics",
+        "Topics and queues omitted from this scrape because of its size limit.",
+    );
     for (state, count) in [
         ("empty", coverage.omitted_empty),
         ("backlog", coverage.omitted_with_backlog),

@@ -49,7 +49,7 @@ pub async fn call(
         admin::Reply::Json(_) | admin::Reply::Stream { .. } => {
             return Err(Error::new(
                 ErrorKind::TooLarge,
-                "the reply is a stream, or is over 32 MiB; ask for it over HTTP",
+                "the reply is a stream, or is larger than 32 MiB; make this request over HTTP",
             ));
         }
     };
@@ -117,7 +117,7 @@ fn unpack(names: Vec<String>, packed: Payload) -> Result<(Vec<(String, Message)>
         let given = messages.len();
         let listed = names.len();
         return Err(Error::invalid(format!(
-            "the frame has {given} messages, and its fields list {listed}"
+            "the frame contains {given} messages, but its fields list {listed}"
         )));
     }
     charge.make_way_for_topic();

@@ -81,7 +81,7 @@ impl Input {
             return Ok(());
         }
         Err(Error::invalid(
-            "this port speaks Tolva's native protocol; HTTP is on another, 7680 by default",
+            "this port serves Tolva's native protocol; HTTP uses another port, 7680 by default",
         ))
     }
 
@@ -196,7 +196,10 @@ impl Input {
     /// Fails if a read that followed `before` bytes has brought nothing.
     fn note_read(&self, before: usize, length: usize) -> Result<()> {
         if length == 0 {
-            return Err(Error::new(ErrorKind::Unreachable, "the client has gone"));
+            return Err(Error::new(
+                ErrorKind::Unreachable,
+                "the client has disconnected",
+            ));
         }
         let steps = (before % ACTIVITY_BYTES + length) / ACTIVITY_BYTES;
         self.activity.update(|activity| activity + steps as u64);

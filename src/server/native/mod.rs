@@ -121,7 +121,7 @@ impl Hello {
         }) = head.operation
         else {
             return Err(Error::invalid(
-                "a connection must start with a hello, of version 1 or later",
+                "a connection must start with a hello frame of version 1 or later",
             ));
         };
         limits::check_namespace(&namespace)?;

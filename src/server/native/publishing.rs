@@ -84,7 +84,7 @@ impl ProducerChannel {
     ) -> Result<()> {
         if self.unanswered_bytes.get() >= WINDOW_BYTES {
             return Err(Error::invalid(format!(
-                "the channel has sent beyond its credit of {WINDOW_BYTES} bytes"
+                "the channel has exceeded its credit of {WINDOW_BYTES} bytes"
             )));
         }
         let (packed, mut charge) = match packed {
@@ -222,6 +222,6 @@ async fn answer(
 }
 
 fn no_memory() -> Error {
-    let message = "there is no memory to hold these messages; open the channel again";
+    let message = "there is not enough memory for these messages; reopen the channel";
     Error::new(ErrorKind::Full, message)
 }

@@ -164,12 +164,14 @@ impl Session {
         let unknown = || {
             Error::new(
                 ErrorKind::Unsupported,
-                "this server does not know that operation; upgrade it",
+                "this server does not support the operation; upgrade the server",
             )
         };
         match operation.ok_or_else(unknown)? {
             Request::Hello { .. } => {
-                return Err(Error::invalid("the connection has had its hello"));
+                return Err(Error::invalid(
+                    "the connection has already sent a hello frame",
+                ));
             }
             Request::Ping if id == 0 => {}
             Request::Ping => self.output.send(id, &Reply::Done),
@@ -297,7 +299,7 @@ impl Session {
             let closed = || {
                 Error::new(
                     ErrorKind::NotFound,
-                    "the consumer's channel is not open; its group may be gone",
+                    "the consumer's channel is not open; its group may have been deleted",
                 )
             };
             return Err(cause.unwrap_or_else(closed));

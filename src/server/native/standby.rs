@@ -41,7 +41,7 @@ pub async fn pass_on(
         return Ok(Some(hello));
     };
     if hello.flags & wire::WANTS_PRIMARY != 0 {
-        let message = "this node is a standby, and another is the primary";
+        let message = "this node is a standby; another node is the primary";
         return Err(Error::new(ErrorKind::NotPrimary, message));
     }
     input.put_back();

@@ -105,7 +105,7 @@ impl ApiRequest {
         let invalid = |message: &str| Reason::InvalidSchema.error(message);
         if is_given(&body.metadata) || is_given(&body.rule_set) {
             return Err(invalid(
-                "Tolva has no data contracts; leave out metadata and ruleSet",
+                "Tolva does not support data contracts; omit metadata and ruleSet",
             ));
         }
         let schema_type = body.schema_type.as_deref().unwrap_or(SCHEMA_TYPES[0].0);
@@ -149,7 +149,7 @@ pub fn subject(written: &str) -> RegistryResult<&str> {
     limits::check_name("subject", subject).map_err(|it| Reason::InvalidSubject.error(it))?;
     match subject.starts_with(":.") {
         true => Err(Reason::InvalidSubject.error(format!(
-            "{subject:?} names a context, and Tolva has only the default one"
+            "{subject:?} names a context, but Tolva supports only the default context"
         ))),
         false => Ok(subject),
     }
@@ -160,12 +160,12 @@ pub fn selector(written: &str) -> RegistryResult<Selector> {
         Ok(number @ 1..=MAX_NUMBER) => Ok(Selector::Number(number)),
         _ if written == "-1" || written.eq_ignore_ascii_case("latest") => Ok(Selector::Latest),
         _ => Err(Reason::InvalidVersion.error(format!(
-            "\"{written:.40}\" is not a version; give \"latest\", or a number from 1 to {MAX_NUMBER}"
+            "\"{written:.40}\" is not a version; use \"latest\", or a number from 1 to {MAX_NUMBER}"
         ))),
     }
 }
 
 pub fn schema_id(written: &str) -> RegistryResult<SchemaId> {
     let id = written.parse().map(SchemaId);
-    id.map_err(|_| Reason::NoSchema.error(format!("\"{written:.40}\" is not a schema's id")))
+    id.map_err(|_| Reason::NoSchema.error(format!("\"{written:.40}\" is not a schema id")))
 }

@@ -75,7 +75,7 @@ pub async fn dispatch(request: &ApiRequest, method: &Method, path: &str) -> Regi
 
         // Serializers ask for a topic's associations, and use its name once they get this 404.
         _ => Err(Reason::General(ErrorKind::NotFound).error(format!(
-            "{method} {path:.200} is not a part of the Schema Registry's API that Tolva has"
+            "Tolva does not support {method} {path:.200} of the Schema Registry API"
         ))),
     }
 }

@@ -32,7 +32,8 @@ pub async fn list(request: &ApiRequest) -> RegistryResult<Reply> {
             }
             if list.len() > MAX_LIST_BYTES {
                 return Err(Reason::General(ErrorKind::TooLarge).error(format!(
-                    "the list is longer than the limit of {MAX_LIST_BYTES} bytes; ask for a part, with offset and limit"
+                    "the list is longer than the limit of {MAX_LIST_BYTES} bytes; request it in \
+                     parts, with offset and limit"
                 )));
             }
             yield_if_due().await;
@@ -101,8 +102,9 @@ pub async fn formatted(
 ) -> RegistryResult<String> {
     match request.query.get("format") {
         Some("serialized") => request.registry.serialized(definition).await,
-        Some("resolved") if !definition.references.is_empty() => Err(Reason::NotPermitted
-            .error("Tolva has no format=resolved; fetch the schema's references one by one")),
+        Some("resolved") if !definition.references.is_empty() => Err(Reason::NotPermitted.error(
+            "Tolva does not support format=resolved; fetch the schema's references one by one",
+        )),
         _ => Ok(definition.text.clone()),
     }
 }

@@ -48,7 +48,8 @@ pub async fn put_config(request: &ApiRequest, subject: &str) -> RegistryResult<R
     let mut others = fields.iter().filter(|(name, _)| !known.contains(&&***name));
     if let Some((name, _)) = others.find(|(_, value)| is_given(value)) {
         return Err(Error::invalid(format!(
-            "Tolva has no config \"{name:.80}\"; it has compatibility and normalize"
+            "Tolva does not support the config \"{name:.80}\"; it supports compatibility and \
+             normalize"
         ))
         .into());
     }

@@ -25,7 +25,8 @@ use crate::server::context::ShardContext;
 use crate::server::supervisor::contained;
 
 const KEPT_PER_QUEUE: usize = 10;
-const PANICKED: &str = "A bug has ended the task; see the server's log, and start it again.";
+const PANICKED: &str =
+    "The task failed because of an internal error; see the server's log, and start the task again.";
 
 /// The latest tasks of each dead-letter queue, newest first.
 #[derive(Default)]
@@ -289,8 +290,9 @@ fn failure_reason(end: RedriveEnd) -> Option<&'static str> {
     match end {
         RedriveEnd::Finished => None,
         RedriveEnd::UnknownSource => Some("CouldNotDetermineMessageSource"),
-        RedriveEnd::HeldBack => {
-            Some("Messages are held back, such as by one of their group that is in flight.")
-        }
+        RedriveEnd::HeldBack => Some(
+            "Some messages are blocked, for example by an in-flight message of the same message \
+             group.",
+        ),
     }
 }

@@ -16,8 +16,8 @@ use crate::broker::Broker;
 use crate::server::connection_policy::ConnectionPolicy;
 use crate::server::labels;
 
-const NO_ENCRYPTION: &str = "Tolva does not encrypt what it stores. If its data directory is on an encrypted disk, start \
-                             the server with --disk-encrypted";
+const NO_ENCRYPTION: &str = "Tolva does not encrypt stored data. If its data directory is on an \
+    encrypted disk, start the server with --disk-encrypted";
 const NO_DENY: &str =
     "Tolva does not enforce Deny statements. Remove them, and restrict access in the users file";
 

@@ -307,7 +307,7 @@ fn add_tags(queue: &str, config: &mut QueueConfig, tags: Tags) -> Result<()> {
         }
         if !is_tag(key) {
             return Err(Error::invalid(format!(
-                "The tag key {key} has a prefix that another protocol uses."
+                "The tag key {key} has a prefix that is reserved for another protocol."
             )));
         }
         if value.chars().count() > 256 {

@@ -61,7 +61,8 @@ pub async fn signer(
         }
     };
     Box::pin(supervisor.refuse_login(Some(key))).await;
-    let advice = "The access key must be the name of a user whose secret the users file has, and not only its hash";
+    let advice = "The access key must be the name of a user whose secret is stored in the users \
+                  file as plain text, not only as a hash";
     Err(SqsError::new(
         ErrorCode::InvalidClientTokenId,
         format!("The security token included in the request is invalid. {advice}."),

@@ -105,7 +105,7 @@ pub(super) fn refuse_retried(connections: &[Rc<Supervisor>], pool: Pool) {
         if connection.account.holds_much(pool) && connection.blocked.refuse(Refusable::AtOnce) {
             tracing::debug!(
                 peer = connection.peer.address().map(tracing::field::display),
-                "a blocked publish is to be sent again, since others need its memory"
+                "asking a client to resend a blocked publish, because other clients need its memory"
             );
         }
     }
@@ -134,8 +134,8 @@ pub(super) fn refuse_largest(
             tracing::warn!(
                 peer = connection.peer.address().map(tracing::field::display),
                 held_bytes,
-                "refusing a publish that waits for a full topic, since others need its memory; \
-                 drain the full topics, or raise --memory"
+                "refusing a publish that is blocked by a full topic, because other clients need \
+                 its memory; drain the full topics, or raise --memory"
             );
             freed += held_bytes;
         }

@@ -167,7 +167,7 @@ pub fn contain(context: Option<&ShardContext>, panic: Box<dyn Any + Send>) {
     }
     tracing::error!(
         panic = panic_message(&*panic),
-        "a front end has panicked, which ends only one connection or task; please report this bug"
+        "a front end has panicked; only one connection or task is affected. Please report this bug"
     );
     if let Some(context) = context {
         let counts = &context.connection_policy.counts;

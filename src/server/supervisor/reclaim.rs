@@ -161,7 +161,7 @@ fn close_stalled(context: &ShardContext, connections: Vec<Rc<Supervisor>>, deman
         tracing::warn!(
             peer = connection.peer.address().map(tracing::field::display),
             held_bytes,
-            "closing the connection of a client that {fault}, since others need its memory"
+            "closing the connection of a client that {fault}, because other clients need its memory"
         );
         let counts = &context.connection_policy.counts;
         counts.stalled_connections.fetch_add(1, Relaxed);

@@ -156,7 +156,7 @@ fn panic_in_a_move_task_fails_that_task() {
     let mut lists = std::iter::repeat_with(|| call("ListMessageMoveTasks"));
     let ended = lists.find(|tasks| !tasks.contains("RUNNING")).unwrap();
     assert!(
-        ended.contains("FAILED") && ended.contains("A bug"),
+        ended.contains("FAILED") && ended.contains("internal error"),
         "{ended}"
     );
     assert_eq!(rig.server.connection_policy.counts.panics.load(Relaxed), 1);

@@ -89,7 +89,7 @@ impl Users {
         if users.is_empty() {
             return Err(unusable(
                 path,
-                "it has no users, so nobody could connect; add one with `tolva user add`",
+                "it contains no users, so nobody could connect; add one with `tolva user add`",
             ));
         }
         Ok(users)
@@ -114,7 +114,7 @@ impl Users {
             Error::invalid(format!("line {}: {}", line + 1, error.message()))
         })?;
         let shape =
-            || Error::invalid("it must hold [[user]] tables, with two brackets, and nothing else");
+            || Error::invalid("it must contain only [[user]] tables, written with double brackets");
         let tables = file
             .remove("user")
             .map_or(Ok(Vec::new()), Value::try_into::<Vec<Table>>)
@@ -141,7 +141,7 @@ impl Users {
                 )));
             }
             if users.by_name.insert(name.clone(), user.into()).is_some() {
-                return Err(Error::invalid(format!("user {name:?} is there twice")));
+                return Err(Error::invalid(format!("user {name:?} is defined twice")));
             }
         }
         Ok(users)
@@ -261,7 +261,7 @@ impl User {
         limits::check_name("user", name)?;
         if name.contains(':') {
             return Err(Error::invalid(
-                "its name has a colon, which HTTP cannot carry",
+                "its name contains a colon, which HTTP Basic authentication does not allow",
             ));
         }
         let certificate = text("certificate")?.map(str::to_owned);
@@ -282,7 +282,7 @@ impl User {
             (None, None) if certificate.is_some() => (None, None),
             _ => {
                 return Err(Error::invalid(
-                    "it needs exactly one of secret and secret_sha256, or else a certificate",
+                    "it needs exactly one of secret and secret_sha256, or a certificate",
                 ));
             }
         };
@@ -331,7 +331,9 @@ fn grants_of(user: &Table) -> Result<Vec<Grant>> {
         .get("grant")
         .cloned()
         .map(Value::try_into::<Vec<Table>>);
-    let shape = |_| Error::invalid("each grant must be a [[user.grant]] table, with two brackets");
+    let shape = |_| {
+        Error::invalid("each grant must be a [[user.grant]] table, written with double brackets")
+    };
     let tables = tables.transpose().map_err(shape)?.unwrap_or_default();
     let has_own = (tables.is_empty() && !user.contains_key("permission"))
         || GRANT_KEYS.iter().any(|key| user.contains_key(*key));
@@ -340,7 +342,7 @@ fn grants_of(user: &Table) -> Result<Vec<Grant>> {
         check_keys(table, &GRANT_KEYS)?;
         if !table.contains_key("namespaces") {
             return Err(Error::invalid(
-                "a [[user.grant]] table needs its namespaces",
+                "a [[user.grant]] table must list its namespaces",
             ));
         }
         grants.push(grant_of(table)?);

@@ -39,8 +39,9 @@ struct TopicTable {
 pub fn parse(tables: &Value) -> Result<BTreeMap<String, Permission>> {
     let tables: Vec<PermissionTable> = tables.clone().try_into().map_err(|_| {
         Error::invalid(
-            "a [[user.permission]] table has a vhost, and may have configure, write and read in \
-             quotes, policymaker, and [[user.permission.topic]] tables with exchange, write and read",
+            "a [[user.permission]] table must have a vhost. It may also have configure, write and \
+             read (in quotes), policymaker, and [[user.permission.topic]] tables with exchange, \
+             write and read",
         )
     })?;
     let mut permissions = BTreeMap::new();

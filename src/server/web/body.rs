@@ -68,6 +68,6 @@ fn too_slow() -> Error {
     let rate = SLOWEST_BYTES_PER_SEC >> 10;
     Error::new(
         ErrorKind::Timeout,
-        format!("the request's body came too slowly; send at least {rate} KiB a second"),
+        format!("the request's body arrived too slowly; send at least {rate} KiB a second"),
     )
 }

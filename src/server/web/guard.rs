@@ -29,7 +29,7 @@ pub fn check_origin(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -
     let refused = |cause: String| {
         Error::new(
             ErrorKind::Forbidden,
-            format!("{cause}; if that is this server, give it --allow-host"),
+            format!("{cause}; if that name belongs to this server, add it with --allow-host"),
         )
     };
     // DNS rebinding: a page can point its own host name at this machine. That gives it no
@@ -53,10 +53,10 @@ pub fn check_origin(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -
     };
     match (text(ORIGIN), text(FETCH_SITE)) {
         (Some(origin), _) if !is_own(origin) && !is_trusted(origin) => Err(refused(format!(
-            "the request comes from a page of \"{origin:.80}\""
+            "the request comes from a web page at \"{origin:.80}\""
         ))),
         (None, Some("cross-site" | "same-site")) => Err(refused(
-            "the request comes from a page of another site".to_owned(),
+            "the request comes from a web page on another site".to_owned(),
         )),
         _ => Ok(()),
     }

@@ -466,9 +466,9 @@ impl TopicAdmission {
             return disk_full();
         }
         let message = format!(
-            "the data directory's file system is nearly full, and {:?} holds {:.1} MiB of it, so \
-             the rest is kept for topics that hold less; consume or purge its messages, or make \
-             space, and publishing resumes",
+            "the data directory's file system is nearly full, and {:?} uses {:.1} MiB of it, so \
+             the remaining space is reserved for smaller topics; to resume publishing, consume or \
+             purge its messages, or free disk space",
             self.name,
             self.disk_bytes() as f64 / f64::from(1 << 20)
         );
@@ -510,8 +510,10 @@ impl Refusal {
         let why = match self {
             Self::Final(error) => return error,
             Self::Rate { .. } => {
-                let message =
-                    format!("{name:?} has reached its publishRatePerSec; slow down, or raise it");
+                let message = format!(
+                    "{name:?} has reached its publishRatePerSec; publish more slowly, or raise the \
+                     limit"
+                );
                 return Error::new(ErrorKind::RateLimited, message);
             }
             Self::MaxMessages(most) => {
@@ -521,11 +523,12 @@ impl Refusal {
                 format!("it holds at most {most} bytes; consume some, or raise maxBytes")
             }
             Self::Memory { .. } => format!(
-                "it has its share of the {} MiB memory budget; consume some, or raise the budget",
+                "it has reached its share of the {} MiB memory budget; consume some messages, or \
+                 raise the budget",
                 admission.shared.budget.total() >> 20
             ),
             Self::Backlog(_) | Self::NoCredit(_) => {
-                "it is still storing what it was sent; try again shortly".to_owned()
+                "it is still storing earlier messages; try again shortly".to_owned()
             }
         };
         Error::new(ErrorKind::Full, format!("{name:?} is full: {why}"))

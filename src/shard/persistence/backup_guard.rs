@@ -76,7 +76,7 @@ impl BackupGuard {
             let mut holds = store.backups.holds.borrow_mut();
             if holds.len() >= MAX_BACKUPS {
                 let message = format!(
-                    "{MAX_BACKUPS} backups are under way, which is the limit; wait for one to end"
+                    "{MAX_BACKUPS} backups are running, which is the limit; wait for one to finish"
                 );
                 return Err(Error::new(ErrorKind::Full, message));
             }

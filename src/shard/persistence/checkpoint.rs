@@ -172,7 +172,7 @@ impl Checkpoint<'_> {
                     }
                     CompactionError::Read(SegmentFault { error, .. })
                     | CompactionError::Write(error) => {
-                        tracing::warn!(%error, "segments were left uncompacted");
+                        tracing::warn!(%error, "cannot compact some segments");
                     }
                 }
                 self.remove_unused(id, &new).await;

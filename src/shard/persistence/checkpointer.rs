@@ -185,8 +185,8 @@ impl Checkpointer {
                 Err(error) if error.kind() == ErrorKind::Io && !shard.shared.is_stopping() => {
                     tracing::error!(
                         %error,
-                        "a checkpoint failed, and publishers may have to wait for the next try; \
-                         check the disk"
+                        "a checkpoint failed, and publishers may be blocked until the next \
+                         attempt; check the disk"
                     );
                 }
                 outcome => return outcome,

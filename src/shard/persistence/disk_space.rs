@@ -19,8 +19,8 @@ const RESERVE_RETRY: Duration = Duration::from_millis(500);
 const TRIES_WHILE_NOT_SERVING: usize = 3;
 
 pub fn disk_full() -> Error {
-    let message = "the data directory's file system is full; consume or purge messages, or make \
-                   space, and publishing resumes";
+    let message = "the data directory's file system is full; to resume publishing, consume or \
+                   purge messages, or free disk space";
     Error::new(ErrorKind::DiskFull, message)
 }
 
@@ -61,7 +61,7 @@ pub async fn release_reserve(shard: &Rc<Shard>, cause: &Error) -> Result<bool> {
     if shard.shared.is_disk_full.swap(true, SeqCst) {
         return Ok(false);
     }
-    tracing::warn!(%cause, "the disk is full: publishes are refused until there is room");
+    tracing::warn!(%cause, "the disk is full: publishes are refused until space is freed");
     shard.expect_store().dir.remove(FileName::Reserve).await?;
     shard.host.spawn(Box::pin(await_room(shard.clone())));
     Ok(true)
@@ -93,5 +93,5 @@ async fn await_room(shard: Rc<Shard>) {
         }
     }
     shard.shared.is_disk_full.store(false, SeqCst);
-    tracing::info!("the disk has room again: publishing resumes");
+    tracing::info!("the disk has free space again: publishing resumes");
 }

@@ -132,7 +132,9 @@ pub(super) fn lift(runtime: &mut PartitionRuntime, number: Option<u64>) -> bool 
 /// The error for damage has its fix already.
 fn explain(topic: &str, id: PartitionId, cause: &Error) -> Error {
     let fix = match cause.kind() {
-        ErrorKind::Io => ". Check the disk and the file's permissions; it is being tried again",
+        ErrorKind::Io => {
+            ". Check the disk and the file's permissions; Tolva keeps retrying the read"
+        }
         _ => "",
     };
     let index = id.index;

@@ -143,7 +143,7 @@ impl Loader {
             segments.find(|it| it.range.contains(&offset)).cloned()
         });
         let Some(segment) = segment.flatten() else {
-            let message = format!("no segment holds offset {}; run `tolva check`", offset.0);
+            let message = format!("no segment contains offset {}; run `tolva check`", offset.0);
             return Err(SegmentFault {
                 number: None,
                 offset: Some(offset),

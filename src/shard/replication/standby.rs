@@ -32,7 +32,8 @@ pub async fn replay(shard: &Shard, records: &[u8]) -> Result<bool> {
         replayed.unwrap_or(Ok(()))
     });
     outcome.map(|()| true).map_err(|what| {
-        let message = format!("a record from the primary does not fit this node's data: {what}");
+        let message =
+            format!("a record from the primary is inconsistent with this node's data: {what}");
         Error::new(ErrorKind::Damaged, message)
     })
 }

@@ -127,7 +127,7 @@ impl Survey {
             Epoch(newest) if newest < MAX_EPOCH => Ok(Epoch(newest + 1)),
             Epoch(newest) => {
                 let message = format!(
-                    "a file has the impossible generation {newest}; move it out of the directory"
+                    "a file has the invalid generation {newest}; move it out of the directory"
                 );
                 Err(Error::new(ErrorKind::Unsupported, message))
             }

@@ -41,13 +41,13 @@ impl Survey {
         let files = dir.list().await?;
         if files.keys().all(|name| *name == FileName::NewCatalog) {
             let message =
-                "the directory has none of Tolva's files; name the one that the broker was given";
+                "the directory contains no Tolva files; specify the broker's data directory";
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         if files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog)
         {
             let message =
-                "the directory holds a restore that did not finish; run `tolva restore` again";
+                "the directory contains a restore that did not finish; run `tolva restore` again";
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Self::of_catalog(dir, FileName::Catalog, on_progress).await
@@ -145,7 +145,8 @@ impl SurveyInProgress<'_> {
                 .get(&FileName::Catalog)
                 .copied()
                 .unwrap_or(0);
-            let what = "it has no record of a topic, partition or group that other files have, so it is cut short";
+            let what = "it is missing a topic, partition or group that other files refer to, so it \
+                        is truncated";
             self.found.dir.report(FileName::Catalog, length, what).ok();
         }
     }
@@ -370,7 +371,7 @@ impl SurveyInProgress<'_> {
             {
                 let shard = salvaged.last_seen.map_or(0, |seen| seen.shard);
                 let what = format!(
-                    "offset {} of partition {:x}-{} is in no file",
+                    "offset {} of partition {:x}-{} is not in any file",
                     run.start.0, id.topic.0, id.index
                 );
                 dir.report(FileName::Checkpoint { epoch, shard }, 0, what)?;

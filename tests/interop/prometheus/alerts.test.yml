@@ -155,7 +155,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, topic: stuck, group: default}
-            exp_annotations: {summary: "stuck, group default, has a message that has waited 30m 0s."}
+            exp_annotations: {summary: "Group default of stuck has a message that has waited 30m 0s for delivery."}
 
   - name: producers and dead letters that stay blocked, and not for a moment
     interval: 1m

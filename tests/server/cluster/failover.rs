@@ -145,11 +145,11 @@ fn without_a_majority_clients_are_told_so_and_nothing_is_confirmed() {
     });
     survivor
         .get("/readyz")
-        .fails(503, "notPrimary", &["no majority"]);
+        .fails(503, "notPrimary", &["not a majority"]);
     survivor.get("/healthz").ok();
     let error = Client::connect(&cluster.url()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::NotPrimary);
-    assert_mentions(&error.to_string(), &["no majority"]);
+    assert_mentions(&error.to_string(), &["not a majority"]);
     let report = survivor.get("/v1/cluster").ok();
     let nodes = report["nodes"].as_array().unwrap().iter();
     assert_eq!(nodes.filter(|it| it["role"] == "unreachable").count(), 2);

@@ -84,7 +84,13 @@ fn lost_node_shows_in_status_and_metrics_and_protects_the_others_from_removal() 
     let lag = format!("tolva_cluster_lag_bytes{{peer=\"{peer}\"}}");
     assert_mentions(&scrape, &["tolva_cluster_is_primary 1\n", &lag]);
     command(&cluster, primary, &["status"], 0, &[&peer, "unreachable"]);
-    command(&cluster, primary, &["remove", &peer], 1, &["no majority"]);
+    command(
+        &cluster,
+        primary,
+        &["remove", &peer],
+        1,
+        &["not a majority"],
+    );
 
     cluster.nodes[primary].kill();
     let survivor = http(&cluster.nodes[other]);
@@ -168,7 +174,7 @@ fn nodes_whose_users_differ_are_reported_until_they_agree() {
         });
     };
     wait_for_report(true);
-    assert_mentions(&cluster.nodes[0].log(), &["has other users"]);
+    assert_mentions(&cluster.nodes[0].log(), &["has different users"]);
     assert_mentions(
         &first.scrape("").0,
         &["tolva_cluster_nodes_with_other_users 1\n"],
@@ -213,5 +219,5 @@ fn doctor_finds_a_node_that_is_away_and_a_wrong_key() {
     );
     std::fs::write(cluster.path().join("other"), "x".repeat(40)).unwrap();
     let peers = check(&cluster, "other", "peer").join("\n");
-    assert_mentions(&peers, &["\"fail\"", "another cluster key"]);
+    assert_mentions(&peers, &["\"fail\"", "a different cluster key"]);
 }

@@ -49,10 +49,10 @@ fn wrong_key_is_refused_by_a_new_node_and_by_a_member() {
     let wrong = cluster.path().join("wrong");
     std::fs::write(&wrong, "w".repeat(64)).unwrap();
     cluster.nodes[1].key_file = wrong.clone();
-    assert_refused(&mut cluster.nodes[1], &["has another cluster key"]);
+    assert_refused(&mut cluster.nodes[1], &["has a different cluster key"]);
     cluster.nodes[0].kill();
     cluster.nodes[0].key_file = wrong.clone();
-    assert_refused(&mut cluster.nodes[0], &["a cluster with another key"]);
+    assert_refused(&mut cluster.nodes[0], &["a cluster with a different key"]);
     std::fs::write(&wrong, "short\n").unwrap();
     assert_refused(&mut cluster.nodes[0], &["fewer than 32 characters"]);
 }
@@ -103,12 +103,15 @@ fn copy_of_a_directory_is_refused_whether_or_not_that_has_served() {
     copy_directory(&cluster.nodes[0].data_dir, &cluster.nodes[1].data_dir);
     cluster.nodes[0].start();
     cluster.wait_until_whole();
-    assert_refused(&mut cluster.nodes[1], &["copy no data directory"]);
+    assert_refused(
+        &mut cluster.nodes[1],
+        &["empty data directories, not with copies"],
+    );
 
     cluster.nodes[0].kill();
     cluster.nodes[1].wipe();
     copy_directory(&cluster.nodes[0].data_dir, &cluster.nodes[1].data_dir);
-    assert_refused(&mut cluster.nodes[1], &["copies of one directory"]);
+    assert_refused(&mut cluster.nodes[1], &["copies of the same directory"]);
 }
 
 #[test]
@@ -117,7 +120,10 @@ fn of_two_copies_that_start_together_only_one_serves() {
     cluster.init(&["--stripes", "1"]);
     copy_directory(&cluster.nodes[0].data_dir, &cluster.nodes[1].data_dir);
     cluster.nodes.iter_mut().for_each(Node::start);
-    let is_refused = |node: &&mut Node| node.log().contains("copy no data directory");
+    let is_refused = |node: &&mut Node| {
+        node.log()
+            .contains("empty data directories, not with copies")
+    };
     let exit_code = wait_for("a refusal", || {
         cluster
             .nodes
@@ -141,10 +147,10 @@ fn settings_that_cannot_work_are_refused() {
     };
     let with_peer = |peer| serve(&["--peer", peer, "--join", &node.join, "--cluster-key", "key"]);
     with_peer("192.0.2.1:7690").exits(2, &["not an address of this machine"]);
-    with_peer("0.0.0.0:7690").exits(2, &["cannot connect to that"]);
+    with_peer("0.0.0.0:7690").exits(2, &["cannot connect to a wildcard"]);
     with_peer("box").exits(2, &["not a host and a port"]);
     serve(&["--peer", &node.peer()]).exits(2, &["go together"]);
-    serve(&[]).exits(1, &["belongs to a node of a cluster"]);
+    serve(&[]).exits(1, &["belongs to a cluster node"]);
     let data_dir = node.data_dir.to_str().unwrap();
     tolva(cluster.path(), &["repair", "--data-dir", data_dir]).exits(1, &["cannot be repaired"]);
     assert!(data_of(&node.data_dir) == before);
@@ -206,7 +212,7 @@ fn damaged_or_outdated_node_stops_and_rejoins_once_it_is_wiped() {
     std::fs::rename(&old_copy, &node.data_dir).unwrap();
     node.start();
     assert_eq!(node.exit_code(), Some(1));
-    assert_refused(node, &["as an old copy of it would"]);
+    assert_refused(node, &["it may be an old copy"]);
     node.wipe();
     node.start();
     cluster.wait_until_whole();

@@ -283,7 +283,7 @@ fn move_task_fails_when_its_messages_wait_behind_one_in_flight() {
         await_task(&sqs, "FAILED")["FailureReason"]
             .as_str()
             .unwrap()
-            .contains("held back")
+            .contains("are blocked")
     );
 }
 
@@ -405,7 +405,7 @@ fn move_back_keeps_the_order_of_a_group_whose_first_letter_is_in_flight() {
         await_task(&sqs, "FAILED")["FailureReason"]
             .as_str()
             .unwrap()
-            .contains("held back")
+            .contains("are blocked")
     );
     assert_eq!(returned(), ["b1", "b2"]);
 

@@ -368,7 +368,7 @@ impl LinkState {
         self.permit = None;
         let in_doubt = Error::new(
             ErrorKind::Unreachable,
-            format!("{cause}. The call may have taken effect"),
+            format!("{cause}. The call may or may not have taken effect"),
         );
         for (_, call) in self.calls.extract_if(.., |_, call| call.frame.is_none()) {
             call.answer.send(Err(in_doubt.clone())).ok();

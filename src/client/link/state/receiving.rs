@@ -72,7 +72,7 @@ impl LinkState {
                     id,
                     &Error::new(
                         ErrorKind::Unsupported,
-                        format!("it is served by {url}; connect to that"),
+                        format!("this request is served by {url}; connect to that address"),
                     ),
                 );
             }

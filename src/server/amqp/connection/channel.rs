@@ -182,7 +182,9 @@ impl Channel {
                     .await
                     .map(|()| None);
             }
-            Call::Recover { requeues: false } => return unsupported("recover must requeue"),
+            Call::Recover { requeues: false } => {
+                return unsupported("basic.recover with requeue=false is not supported");
+            }
             // A client that recovers after each failure must not go round for ever.
             Call::Recover { requeues: true } => self.requeue_all(Disconnect::Lost),
 
@@ -199,7 +201,10 @@ impl Channel {
             Call::Rollback => self.check_transactional().map(|()| self.roll_back())?,
 
             Call::Flow { is_active: false } => {
-                return unsupported("a client cannot stop the flow; cancel its consumers");
+                return unsupported(
+                    "channel.flow with active=false is not supported; cancel the channel's \
+                     consumers instead",
+                );
             }
             Call::Flow { is_active: true } => answer.push(1),
             Call::AccessRequest => answer.put_u16(1),
@@ -215,7 +220,8 @@ impl Channel {
             Some(strip_line_ends(given))
         };
         name.ok_or_else(|| {
-            Code::NotFound.because("no queue is named, and the channel has declared none")
+            Code::NotFound
+                .because("no queue name was given, and no queue has been declared on this channel")
         })
     }
 

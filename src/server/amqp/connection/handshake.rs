@@ -267,7 +267,7 @@ fn credentials(mechanism: &str, response: &[u8]) -> Result<(String, Vec<u8>), Fa
         }
         _ => {
             return Err(Code::CommandInvalid.because(format!(
-                "'{mechanism}' is not offered; use PLAIN or AMQPLAIN"
+                "the mechanism '{mechanism}' is not supported; use PLAIN or AMQPLAIN"
             )));
         }
     };
@@ -276,5 +276,5 @@ fn credentials(mechanism: &str, response: &[u8]) -> Result<(String, Vec<u8>), Fa
     };
     user.zip(secret)
         .map(owned)
-        .ok_or_else(|| Code::AccessRefused.because("the login has no name and password"))
+        .ok_or_else(|| Code::AccessRefused.because("the login contains no user name and password"))
 }

@@ -151,7 +151,7 @@ impl Connection {
         let channel = match (frame.kind, channels.get(&frame.channel)) {
             (Kind::Heartbeat, _) if frame.channel == 0 => return Ok(None),
             (Kind::Heartbeat, _) => {
-                return Err(Code::FrameError.because("a heartbeat belongs on channel 0"));
+                return Err(Code::FrameError.because("a heartbeat must be sent on channel 0"));
             }
             (_, Some(Some(channel))) => channel,
             (Kind::Method, _) => return Ok(Some(Work::Method(frame))),
@@ -189,8 +189,9 @@ impl Connection {
                     .begin(exchange, routing_key, is_mandatory);
             }
             _ => {
-                return Err(Code::NotImplemented
-                    .because("immediate must be false; give the message an expiration of 0"));
+                return Err(Code::NotImplemented.because(
+                    "immediate=true is not supported; set the message's expiration to 0 instead",
+                ));
             }
         }
         Ok(None)
@@ -233,16 +234,15 @@ impl Connection {
         session.output.await_not_backed_up().await;
         let answer = match (method, slot) {
             (Method::Unknown, _) => {
-                return Err(Code::NotImplemented.because("the server does not know that method"));
+                return Err(Code::NotImplemented.because("the server does not support this method"));
             }
             (_, _) if number == 0 => {
-                return Err(
-                    Code::CommandInvalid.because("that method does not belong on channel 0")
-                );
+                return Err(Code::CommandInvalid.because("this method is not allowed on channel 0"));
             }
             (Method::ChannelOpen, None) if number > session.negotiated.max_channel => {
-                return Err(Code::NotAllowed
-                    .because(format!("channel {number} is beyond the agreed channel_max")));
+                return Err(Code::NotAllowed.because(format!(
+                    "channel {number} exceeds the negotiated channel_max"
+                )));
             }
             (Method::ChannelOpen, None) => {
                 self.channels
@@ -258,7 +258,7 @@ impl Connection {
             (_, Some(None)) => None,
             (_, None) => return Err(not_open(number)),
             (Method::ChannelOpen, _) => {
-                return Err(Code::ChannelError.because(format!("channel {number} is open already")));
+                return Err(Code::ChannelError.because(format!("channel {number} is already open")));
             }
             (Method::ChannelClose, Some(Some(channel))) => {
                 channel.close(Disconnect::Clean).await;
@@ -270,7 +270,7 @@ impl Connection {
             }
             _ => {
                 return Err(
-                    Code::CommandInvalid.because("that method does not belong on an open channel")
+                    Code::CommandInvalid.because("this method is not allowed on an open channel")
                 );
             }
         };

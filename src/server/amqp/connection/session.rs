@@ -230,10 +230,12 @@ impl Session {
         if !charge.try_cover(*held + bytes) {
             let total = self.broker.shared().budget.total() >> 20;
             let cause = format!(
-                "the connection holds {held} bytes, which is its share of the {total} MiB memory budget"
+                "the connection holds {held} bytes, and has reached its share of the {total} MiB \
+                 memory budget"
             );
-            return Err(Code::ResourceError
-                .because(format!("{cause}; send less at once, or raise the budget")));
+            return Err(Code::ResourceError.because(format!(
+                "{cause}; send less data at once, or raise the budget"
+            )));
         }
         *held += bytes;
         Ok(MemoryHold {

@@ -167,7 +167,7 @@ impl Channel {
     /// For a consumer that cannot go on, as when its queue has been deleted.
     async fn cancel_and_notify(&self, tag: &[u8], cause: &Error) {
         if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::Closed) {
-            tracing::warn!(error = %cause, "an AMQP consumer is cancelled");
+            tracing::warn!(error = %cause, "cancelling an AMQP consumer because of an error");
         }
         if self.session.negotiated.supports_cancel_notify {
             self.session.send(self.number, id::CANCEL, |out| {
@@ -252,7 +252,7 @@ fn rules_for(topic: &Topic, consume: &Consume<'_>, is_stream: bool) -> Outcome<R
             ("x-priority", HeaderValue::Int(number)) => priority = *number,
             ("x-priority", _) => return Argument(header).wrong("a whole number"),
             ("x-stream-offset", _) if !is_stream => {
-                return refused("invalid arg 'x-stream-offset': this is not a stream");
+                return refused("invalid arg 'x-stream-offset': the queue is not a stream");
             }
             _ => {}
         }

@@ -64,7 +64,7 @@ impl Filter {
 /// The offset to start at in each partition.
 pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> Outcome<Vec<u64>> {
     if !consume.needs_ack || channel.prefetch.get() == 0 {
-        return refused("a consumer of a stream must ack, and must have a prefetch count");
+        return refused("a stream consumer must use manual acks and set a prefetch count");
     }
     let argument = consume
         .arguments

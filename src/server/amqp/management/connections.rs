@@ -261,7 +261,7 @@ async fn find(request: &ApiRequest<'_>, view: View, name: &str) -> ApiResult<Ite
         yield_if_due().await;
     }
     Err(ApiError::not_found(format!(
-        "nothing that is open is named \"{name:.200}\""
+        "there is no open connection or channel named \"{name:.200}\""
     )))
 }
 

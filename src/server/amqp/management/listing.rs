@@ -59,7 +59,8 @@ impl Page {
                 size,
             })),
             _ => Err(ApiError::bad_request(format!(
-                "page must be a number from 1, and page_size one from 1 to {MAX_PAGE_SIZE}"
+                "page must be a number of at least 1, and page_size must be from 1 to \
+                 {MAX_PAGE_SIZE}"
             ))),
         }
     }
@@ -127,7 +128,7 @@ impl<'a> Listing<'a> {
             grown.map_err(|error| {
                 crate::Error::new(
                     error.kind(),
-                    format!("{error}; ask for a page, or for fewer columns"),
+                    format!("{error}; request one page at a time, or fewer columns"),
                 )
             })?;
         }
@@ -169,7 +170,7 @@ impl<'a> Listing<'a> {
         let page_count = self.filtered.div_ceil(page.size);
         if page.number > page_count.max(1) {
             return Err(ApiError::bad_request(format!(
-                "there is no page {}; there are {page_count}",
+                "there is no page {}; the number of pages is {page_count}",
                 page.number
             )));
         }

@@ -118,11 +118,8 @@ fn encode_property(name: &str, property: Property, value: &HeaderValue) -> ApiRe
             .filter(|it| it.len() <= MAX_NAME_BYTES)
             .map(Vec::from),
     };
-    encoded.ok_or_else(|| {
-        ApiError::bad_request(format!(
-            "the property {name} has a value that it cannot hold"
-        ))
-    })
+    encoded
+        .ok_or_else(|| ApiError::bad_request(format!("the property {name} has an invalid value")))
 }
 
 fn properties_json(list: &[u8]) -> Map<String, Value> {
@@ -172,7 +169,7 @@ pub async fn publish(request: &ApiRequest<'_>, vhost: &str, exchange: &str) -> A
         && claimed != user.as_bytes()
     {
         return Err(ApiError::bad_request(format!(
-            "user_id must be '{user}', who has logged in"
+            "user_id must be '{user}', the authenticated user"
         )));
     }
     let mut list = Vec::new();
@@ -219,7 +216,7 @@ pub async fn get(request: &ApiRequest<'_>, vhost: &str, name: &str) -> ApiResult
     let verdict = match input.ackmode {
         AckMode::Requeue if queue.is_at_most_once() => {
             return Err(ApiError::bad_request(
-                "this queue delivers at most once, so nothing can be requeued",
+                "this queue delivers at most once, so messages cannot be requeued",
             ));
         }
         AckMode::Requeue => Verdict::Release,

@@ -59,6 +59,6 @@ fn vhost_for_change(request: &ApiRequest<'_>, vhost: &str, policy: &str) -> ApiR
 
 fn not_rabbitmq(name: &str) -> ApiError {
     ApiError::bad_request(format!(
-        "policy {name:?} is one of Tolva's own; use `tolva policy`"
+        "policy {name:?} is a Tolva policy, not a RabbitMQ policy; manage it with `tolva policy`"
     ))
 }

@@ -30,7 +30,8 @@ pub async fn dispatch(request: &ApiRequest<'_>, method: &Method, path: &str) -> 
             Method::GET | Method::HEAD => StatusCode::NOT_FOUND,
             _ => StatusCode::METHOD_NOT_ALLOWED,
         };
-        let reason = format!("{method} {path:.200} is not a part of RabbitMQ's API that Tolva has");
+        let reason =
+            format!("Tolva does not support {method} {path:.200} of RabbitMQ's management API");
         Err(ApiError::new(status, reason))
     })
 }

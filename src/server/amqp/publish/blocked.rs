@@ -237,8 +237,8 @@ impl Channel {
     fn close_for_memory(&self) -> Fault {
         self.session.supervisor.note_reclaimed();
         Code::ResourceError.because(
-            "the message waits for a full queue, and others need its memory; send it again later, \
-             or raise the memory budget",
+            "the message is blocked by a full queue, and other clients need the memory that it \
+             holds; send it again later, or raise the memory budget",
         )
     }
 

@@ -142,7 +142,7 @@ impl DueRouter {
                 // Dropping the delivery has it tried again.
                 Err(fault) => tracing::warn!(
                     cause = fault.cause,
-                    "a delayed message cannot be routed yet"
+                    "cannot route a delayed message; retrying"
                 ),
             }
         }
@@ -232,7 +232,7 @@ impl DueRouter {
             .then(|| message.clone().delay(Duration::from_millis(1)));
         let message = delayed.as_ref().unwrap_or(message);
         if full.contains(&target.id()) {
-            return Err(Error::new(ErrorKind::Full, "there is no room"));
+            return Err(Error::new(ErrorKind::Full, "the queue is full"));
         }
         let sending = producer.send_async(message);
         if let Some(outcome) = self.context.timeout(ROOM_TIMEOUT, sending).await {
@@ -256,7 +256,11 @@ impl DueRouter {
             ErrorKind::Full | ErrorKind::RateLimited | ErrorKind::DiskFull
         );
         if !is_full {
-            tracing::warn!(%error, queue = target.name(), "a queue refuses a delayed message, which is kept for it");
+            tracing::warn!(
+                %error,
+                queue = target.name(),
+                "a queue rejected a delayed message; the message is kept and will be retried"
+            );
         }
         let again = held.to_message().delay(FIRST_RETRY);
         let mut again = again

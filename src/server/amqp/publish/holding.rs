@@ -70,8 +70,9 @@ impl HoldingQueue {
                 tracing::warn!(
                     user,
                     held_bytes,
-                    "a publisher is blocked until some of its user's delayed messages are due; \
-                     raise --amqp-delayed-size to hold more"
+                    "a publisher is blocked because its user has reached the size limit for \
+                     delayed messages; it resumes when some of them are due, or raise \
+                     --amqp-delayed-size"
                 );
             }
             context.host.sleep(RETRY).await;

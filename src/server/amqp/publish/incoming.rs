@@ -119,7 +119,9 @@ impl Incoming {
     fn add_part(&mut self, part: &[u8], whole_bytes: usize) -> Outcome<Option<Bytes>> {
         let length = self.body.len() + part.len();
         if length > whole_bytes {
-            return Err(Code::FrameError.because("a body is longer than its content header says"));
+            return Err(
+                Code::FrameError.because("a body is longer than the size in its content header")
+            );
         }
         debug_assert!(length <= self.body.capacity(), "the part is not charged");
         self.body.extend_from_slice(part);
@@ -137,6 +139,8 @@ impl Incoming {
 }
 
 pub fn unexpected_frame() -> crate::server::amqp::Fault {
-    Code::UnexpectedFrame
-        .because("a publish is one method, one content header and its body, with nothing between")
+    Code::UnexpectedFrame.because(
+        "a publish must consist of one method, one content header and the body, with no other \
+         frames between them",
+    )
 }

@@ -210,14 +210,14 @@ impl Channel {
             properties[Property::UserId].filter(|claimed| *claimed != user.as_bytes())
         {
             return refused(format!(
-                "user_id is '{}', but the user who logged in is '{user}'",
+                "user_id is '{}', but the authenticated user is '{user}'",
                 claimed.escape_ascii()
             ));
         }
         if properties[Property::ReplyTo] == Some(replies::QUEUE.as_bytes()) {
             let Some(address) = reply_address else {
                 return refused(format!(
-                    "this channel has no consumer of {}; start one first",
+                    "this channel has no consumer of {}; start the consumer before publishing",
                     replies::QUEUE
                 ));
             };
@@ -313,7 +313,7 @@ impl Channel {
                     .timeout(COMMIT_TIMEOUT, producer.send_async(message))
                     .await;
                 return admitted
-                    .unwrap_or_else(|| Err(Error::new(ErrorKind::Full, "there is no room")));
+                    .unwrap_or_else(|| Err(Error::new(ErrorKind::Full, "the queue is full")));
             }
             loop {
                 match producer.send_async(message).await {
@@ -332,8 +332,8 @@ impl Channel {
         };
         let access = session.broker.access();
         let reason = match access.can_see(queue.name()) {
-            true => format!("there is no room in '{}' yet", queue.name()),
-            false => "there is no room in a bound queue yet".to_owned(),
+            true => format!("waiting for space in '{}'", queue.name()),
+            false => "waiting for space in a bound queue".to_owned(),
         };
         match session.await_room(&reason, admission).await {
             Ok(copy) => copies.push(copy),
@@ -365,7 +365,7 @@ impl Channel {
             .supervisor
             .await_room_for_reply(bytes, Patience::Endless);
         session
-            .await_room("there is no memory to return the message yet", room)
+            .await_room("waiting for memory to return the message", room)
             .await?;
         let mut charge = session.supervisor.account.charge(Pool::Replies);
         charge.set(bytes);

@@ -93,7 +93,10 @@ impl VirtualHost {
                 messages: 0,
                 consumers: 1,
             }),
-            false => Err(Code::NotFound.because(format!("no one waits for replies at '{name}'"))),
+            false => {
+                Err(Code::NotFound
+                    .because(format!("no consumer is waiting for replies at '{name}'")))
+            }
         }
     }
 }
@@ -104,7 +107,8 @@ pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Ou
     let reply_address = &writer.channel.reply_address;
     if needs_ack || reply_address.borrow().is_some() {
         return refused(format!(
-            "a channel may have one consumer of {QUEUE}, which must not ack"
+            "a channel can have only one consumer of {QUEUE}, and that consumer must use no-ack \
+             mode"
         ));
     }
     let (sender, replies) = flume::unbounded();

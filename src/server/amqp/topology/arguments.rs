@@ -228,7 +228,7 @@ impl Argument<'_> {
             HeaderValue::Int(number @ 0..) if (least..=most).contains(&number.cast_unsigned()) => {
                 Ok(number.cast_unsigned())
             }
-            _ if most == u64::MAX => self.wrong(&format!("a whole number from {least} up")),
+            _ if most == u64::MAX => self.wrong(&format!("a whole number of at least {least}")),
             _ => self.wrong(&format!("a whole number from {least} to {most}")),
         }
     }
@@ -250,7 +250,7 @@ impl Argument<'_> {
         };
         let step = |step: &HeaderValue| match step {
             HeaderValue::Int(ms @ 0..) => Ok(Duration::from_millis(ms.cast_unsigned())),
-            _ => self.wrong("a number of ms, or an array of them"),
+            _ => self.wrong("a number of milliseconds, or an array of such numbers"),
         };
         steps
             .iter()
@@ -319,7 +319,7 @@ pub fn queue_config(
     let has = |name: &str| labels.contains_key(&format!("{PREFIX}{name}"));
     if has("x-dead-letter-routing-key") && !has("x-dead-letter-exchange") {
         return refused(
-            "invalid arg 'x-dead-letter-routing-key': it needs an x-dead-letter-exchange",
+            "invalid arg 'x-dead-letter-routing-key': it requires x-dead-letter-exchange",
         );
     }
     // With no limit to overflow, a queue that is short of memory must hold publishers back, and

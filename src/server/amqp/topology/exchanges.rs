@@ -226,7 +226,7 @@ pub fn exchange_config(
                 config.alternate = Some(argument.text()?.to_owned()).filter(|it| !it.is_empty())
             }
             HASH_HEADER | HASH_PROPERTY if is_hashed && config.hash_header.is_some() => {
-                return refused("hash-header and hash-property exclude each other");
+                return refused("hash-header and hash-property cannot be used together");
             }
             HASH_HEADER if is_hashed => config.hash_header = Some(argument.text()?.to_owned()),
             HASH_PROPERTY if is_hashed => {

@@ -19,7 +19,11 @@ pub async fn delete_unused(queue: &Topic) {
     if let Err(error) = queue.unrestricted().delete_async().await
         && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed)
     {
-        tracing::warn!(%error, queue = queue.name(), "a queue that has ended cannot be deleted");
+        tracing::warn!(
+            %error,
+            queue = queue.name(),
+            "cannot delete an expired or auto-delete queue"
+        );
         TopicUsage::of(queue).cancel_deletion();
     }
 }

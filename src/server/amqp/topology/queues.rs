@@ -38,7 +38,7 @@ pub fn check_unreserved(what: &str, name: &str) -> Outcome<()> {
 pub fn as_queue(topic: &Topic, action: &str) -> Outcome<Queue> {
     let unfit = |_| {
         Code::NotImplemented.because(format!(
-            "'{}' is a stream, which has no {action}",
+            "'{}' is a stream, which does not support {action}",
             topic.name()
         ))
     };

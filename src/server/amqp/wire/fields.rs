@@ -79,7 +79,7 @@ impl<'a> Fields<'a> {
         let tag = self.u8()?;
         let inner = levels
             .checked_sub(1)
-            .ok_or(Malformed("a table nests too deeply"));
+            .ok_or(Malformed("a table is nested too deeply"));
         shape.push(tag);
         Ok(match tag {
             b'V' => HeaderValue::Null,

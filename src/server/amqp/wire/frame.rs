@@ -45,12 +45,12 @@ impl Frame {
             2 => Kind::Header,
             3 => Kind::Body,
             8 => Kind::Heartbeat,
-            _ => return Err(Malformed("it is of an unknown type")),
+            _ => return Err(Malformed("it has an unknown type")),
         };
         let length = u32::from_be_bytes(*length) as usize;
         // Some clients do not count the framing, and RabbitMQ lets them.
         if length > max_bytes {
-            return Err(Malformed("it is longer than the frame_max that was agreed"));
+            return Err(Malformed("it is longer than the negotiated frame_max"));
         }
         match input.get(HEAD_BYTES + length) {
             None => return Ok(None),

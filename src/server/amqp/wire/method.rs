@@ -245,7 +245,9 @@ impl<'a> Method<'a> {
         if it.rest().is_empty() {
             Ok(method)
         } else {
-            Err(Malformed("there are bytes after a method's arguments"))
+            Err(Malformed(
+                "there is unexpected data after a method's arguments",
+            ))
         }
     }
 }

@@ -51,7 +51,7 @@ pub fn split_header(payload: &[u8]) -> Decoded<(u64, &[u8])> {
     let mut fields = Fields::new(payload);
     match (fields.u16()?, fields.u16()?, fields.u64()?) {
         (BASIC_CLASS, _weight, body_bytes) => Ok((body_bytes, fields.rest())),
-        _ => Err(Malformed("a content header is not of the class basic")),
+        _ => Err(Malformed("a content header does not have the class basic")),
     }
 }
 
@@ -77,7 +77,7 @@ impl<'a> Properties<'a> {
         if fields.rest().is_empty() {
             Ok(found)
         } else {
-            Err(Malformed("there are bytes after the properties"))
+            Err(Malformed("there is unexpected data after the properties"))
         }
     }
 

@@ -75,7 +75,8 @@ impl Session {
         match resource.kind {
             TOPIC => Ok(self.broker.open_topic(resource.name)?),
             _ => Err(ErrorCode::InvalidRequest.with_message(
-                "only a topic has configs here; the server's are flags of `tolva serve`",
+                "only topics have configs in Tolva; configure the server with the flags of `tolva \
+                 serve`",
             )),
         }
     }

@@ -132,7 +132,7 @@ impl Definition {
                 format!("a whole number from {least} to {most}")
             }
             Kind::Long(least) if !value.parse().is_ok_and(|it: i64| it >= least) => {
-                format!("a whole number from {} up", least.max(-2))
+                format!("a whole number of at least {}", least.max(-2))
             }
             Kind::Ratio if !value.parse().is_ok_and(|it: f64| (0.0..=1.0).contains(&it)) => {
                 "a number from 0 to 1".to_owned()

@@ -174,7 +174,7 @@ pub fn apply(config: &mut TopicConfig, settings: &[Setting], brokers: usize) -> 
     }
     if values.number(table::MIN_COMPACTION_LAG) > values.number(table::MAX_COMPACTION_LAG) {
         let cause = format!(
-            "{} is above {}",
+            "{} is greater than {}",
             table::MIN_COMPACTION_LAG,
             table::MAX_COMPACTION_LAG
         );
@@ -183,7 +183,7 @@ pub fn apply(config: &mut TopicConfig, settings: &[Setting], brokers: usize) -> 
     config.retention = match (config.retention, values.has_policy("compact")) {
         (Retention::Acked, true) => {
             return Err(Error::invalid(
-                "it keeps messages only until they are acked, so it cannot be compacted",
+                "the topic keeps messages only until they are acked, so it cannot be compacted",
             ));
         }
         (Retention::Acked, false) => Retention::Acked,

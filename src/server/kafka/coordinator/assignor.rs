@@ -31,7 +31,9 @@ impl Assignor {
         let found = [Self::Uniform, Self::Range]
             .into_iter()
             .find(|it| it.name() == name);
-        found.ok_or_else(|| ErrorCode::UnsupportedAssignor.with_message("use uniform or range"))
+        found.ok_or_else(|| {
+            ErrorCode::UnsupportedAssignor.with_message("the assignor must be uniform or range")
+        })
     }
 
     pub fn name(self) -> &'static str {

@@ -142,7 +142,8 @@ impl Group {
     /// A heartbeat of the consumer protocol.
     pub fn beat(&mut self, beat: Beat, now: Time) -> KafkaResult<BeatReply> {
         if !self.members.is_empty() && !self.has_consumer_protocol() {
-            let cause = "the group has members with group.protocol=classic; stop those first";
+            let cause =
+                "the group has members with group.protocol=classic; stop those members first";
             return Err(ErrorCode::GroupIdNotFound.with_message(cause));
         }
         // Its last classic member may just have expired.

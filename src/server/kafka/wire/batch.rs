@@ -74,9 +74,10 @@ impl<'a> RecordBatch<'a> {
                 .with_message("records must be in the format of Kafka 0.11 and later"));
         }
         if usize::try_from(length) != Ok(bytes.len() - COUNTED_FROM) {
-            return Err(
-                Malformed("the length of a batch is not that of its partition's records").into(),
-            );
+            return Err(Malformed(
+                "the length of a batch does not match the length of the partition's records",
+            )
+            .into());
         }
         if it.i32()?.cast_unsigned() != crc_fast::crc32_iscsi(it.rest()) {
             return Err(Malformed("a batch does not match its checksum").into());
@@ -95,9 +96,8 @@ impl<'a> RecordBatch<'a> {
         let codec = attributes & CODEC_BITS;
         let compression = Compression::ALL.into_iter().find(|it| *it as i16 == codec);
         if codec != 0 && compression.is_none() {
-            return Err(
-                ErrorCode::UnsupportedCompressionType.with_message("use gzip, snappy, lz4 or zstd")
-            );
+            return Err(ErrorCode::UnsupportedCompressionType
+                .with_message("the compression type must be gzip, snappy, lz4 or zstd"));
         }
         let is_transactional = attributes & IS_TRANSACTIONAL != 0;
         let sequence = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
@@ -117,7 +117,9 @@ impl<'a> RecordBatch<'a> {
         let count = usize::try_from(count).ok().filter(|count| *count > 0);
         let count = count.ok_or_else(|| invalid("a batch has no records"))?;
         if compression.is_none() && count > it.rest().len() / MIN_RECORD_BYTES {
-            return Err(invalid("a batch has fewer records than it says"));
+            return Err(invalid(
+                "a batch has fewer records than its header declares",
+            ));
         }
         let batch = Self {
             compression,
@@ -129,7 +131,7 @@ impl<'a> RecordBatch<'a> {
         match count {
             ..=MAX_RECORDS => Ok(batch),
             _ => Err(batch.too_large(format!(
-                "a batch has {count} records; the limit is {MAX_RECORDS}, so send fewer at once"
+                "a batch has {count} records, but the limit is {MAX_RECORDS}; send smaller batches"
             ))),
         }
     }
@@ -168,7 +170,7 @@ impl<'a> RecordBatch<'a> {
             let record = reader.pack_head(out).map_err(refuse)?;
             if rules.needs_key && !record.has_key {
                 return Err(invalid(
-                    "a compacted topic takes only records that have a key",
+                    "a compacted topic accepts only records that have a key",
                 ));
             }
             if record.time_ms >= 0 && !rules.allowed_ms.contains(&record.time_ms) {

@@ -123,7 +123,7 @@ impl<'a> FieldReader<'a> {
 
     pub fn text(&mut self) -> Decoded<&'a str> {
         self.nullable_text()?
-            .ok_or(Malformed("a string that must be there is null"))
+            .ok_or(Malformed("a non-nullable string is null"))
     }
 
     /// Null reads as empty.

@@ -132,7 +132,7 @@ fn setting(it: &mut FieldReader<'_>, has_operation: bool) -> Decoded<Setting> {
         (0 | 1, _) => ConfigChange::Reset,
         (2, value) => ConfigChange::Append(value.unwrap_or_default()),
         (3, value) => ConfigChange::Subtract(value.unwrap_or_default()),
-        _ => return Err(Malformed("a change of a config is of an unknown kind")),
+        _ => return Err(Malformed("a config change has an unknown operation type")),
     };
     Ok(Setting { name, change })
 }
