@@ -373,7 +373,7 @@ fn repair_keeps_bindings_but_those_to_a_name_that_is_lost() {
         .unwrap();
     bytes[at] ^= 1;
     std::fs::write(catalog, bytes).unwrap();
-    tolva(&home, &["check"]).exits(3, &["bindings may be gone"]);
+    tolva(&home, &["check"]).exits(3, &["bindings may also be lost"]);
     tolva(&home, &["repair"]).exits(0, &[]);
     server.restart();
     assert_eq!(

@@ -160,7 +160,7 @@ fn handshake_that_never_comes_is_dropped_and_wrong_files_stop_the_start() {
     silent.set_read_timeout(Some(PATIENCE)).unwrap();
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
     for (flags, cause) in [
-        (&["--tls-cert", "cert.pem"][..], "go together"),
+        (&["--tls-cert", "cert.pem"][..], "must be used together"),
         (
             &["--tls-cert", "key.pem", "--tls-key", "key.pem"],
             "no certificate",

@@ -34,7 +34,7 @@ fn client_goes_through_a_kill_a_pause_and_a_handover_with_no_error_and_no_duplic
             let node = &mut cluster.nodes[primary];
             if signal == Signal::STOP {
                 node.signal(Signal::CONT);
-                let has_recovered = || node.log().contains("to go on as a standby");
+                let has_recovered = || node.log().contains("to continue as a standby");
                 wait_for("it to step down", || has_recovered().then_some(()));
             } else {
                 assert_eq!(node.exit_code(), (signal == Signal::TERM).then_some(0));

@@ -149,7 +149,7 @@ fn settings_that_cannot_work_are_refused() {
     with_peer("192.0.2.1:7690").exits(2, &["not an address of this machine"]);
     with_peer("0.0.0.0:7690").exits(2, &["cannot connect to a wildcard"]);
     with_peer("box").exits(2, &["not a host and a port"]);
-    serve(&["--peer", &node.peer()]).exits(2, &["go together"]);
+    serve(&["--peer", &node.peer()]).exits(2, &["must be used together"]);
     serve(&[]).exits(1, &["belongs to a cluster node"]);
     let data_dir = node.data_dir.to_str().unwrap();
     tolva(cluster.path(), &["repair", "--data-dir", data_dir]).exits(1, &["cannot be repaired"]);
