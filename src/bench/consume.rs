@@ -42,7 +42,7 @@ pub fn run<T: BenchTarget>(run: &LoadState<'_>, id: usize, target: &T) -> Result
             let stamp = stamp.ok_or_else(|| {
                 Error::new(
                     ErrorKind::Damaged,
-                    "a message came back with a body that was never sent",
+                    "received a message whose body was never sent",
                 )
             })?;
             // With no keys, order holds only as one consumer sees one producer.

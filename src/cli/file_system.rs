@@ -32,13 +32,17 @@ impl Medium {
     pub fn risk_of_loss(self) -> Option<&'static str> {
         match self {
             Self::Local | Self::Remote => None,
-            Self::Memory => {
-                Some("It is in memory, so a reboot loses every message. Set --data-dir on a disk.")
-            }
-            Self::Overlay => Some("It goes when the container is removed. Mount a volume there."),
+            Self::Memory => Some(
+                "The directory is in memory, so a reboot loses every message. Set --data-dir to a \
+                 directory on a disk.",
+            ),
+            Self::Overlay => Some(
+                "The directory is deleted when the container is removed. Mount a volume at this \
+                 path.",
+            ),
             Self::UnnamedVolume => Some(
-                "It is on a volume that the next container or pod will not get. Mount a named or \
-                 a persistent volume there.",
+                "The directory is on a temporary volume, which a new container or pod will not \
+                 reuse. Mount a named or persistent volume at this path.",
             ),
         }
     }

@@ -68,7 +68,7 @@ impl<'a> Lines<'a> {
             }
         }
         Err(io::Error::other(format!(
-            "line {} is over {} MiB, which is the limit for a message",
+            "line {} is over {} MiB, which is the size limit for a message",
             self.number,
             self.max_bytes >> 20
         )))

@@ -25,7 +25,7 @@ pub struct Remote {
     #[command(flatten)]
     pub login: Login,
 
-    /// Print JSON, one value a line
+    /// Print JSON, one value per line
     #[arg(long, global = true, display_order = 901)]
     pub json: bool,
 }
@@ -33,10 +33,10 @@ pub struct Remote {
 // What a command consumes from.
 #[derive(clap::Args)]
 pub struct QueueOrGroup {
-    /// The queue, or the topic if --group is given
+    /// The queue, or the topic when you use --group
     pub queue: String,
 
-    /// A group of that topic
+    /// The consumer group, if you named a topic
     #[arg(short, long)]
     pub group: Option<String>,
 }
@@ -104,7 +104,8 @@ impl Remote {
                 // A socket path has no host name, and a certificate rarely covers the bound IP
                 // address.
                 ErrorKind::Unreachable if given.host().is_none() && http.has_tls() => {
-                    let advice = "as https://HOST:PORT, with a name that its certificate has";
+                    let advice =
+                        "as https://HOST:PORT, with a host name that is in its certificate";
                     Error::new(error.kind(), format!("{error} {advice}"))
                 }
                 _ => error,
@@ -144,8 +145,8 @@ impl Remote {
         // messages unencrypted.
         if given.has_tls() && !found.has_tls() {
             let message = format!(
-                "{given} has TLS, but this command needs the {scheme}:// listener, which has none; \
-                 give an address that reaches it with TLS as --url, or start the server with \
+                "{given} uses TLS, but this command needs the {scheme}:// listener, which does not \
+                 use TLS; set --url to a TLS address of that listener, or start the server with \
                  --tls-cert"
             );
             return Err(Error::new(ErrorKind::Unreachable, message));
@@ -163,8 +164,8 @@ impl Remote {
             return Ok(());
         }
         let message = format!(
-            "{} says that it is also at {found_url}, but another server is; if its ports are forwarded, give the \
-             other one as --url",
+            "{} reports that it also listens at {found_url}, but a different server answers there; \
+             if the ports are forwarded, set --url to the forwarded address of that listener",
             self.url()?
         );
         Err(Error::new(ErrorKind::Unreachable, message))
@@ -309,7 +310,7 @@ mod tests {
                 find(given, bound, scheme)
                     .unwrap_err()
                     .to_string()
-                    .contains("which has none")
+                    .contains("which does not use TLS")
             );
         }
         assert_eq!(

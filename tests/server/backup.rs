@@ -156,7 +156,7 @@ fn restore_is_whole_or_nothing() {
     let edited = |at: usize| [&archive[..at], &[!archive[at]], &archive[at + 1..]].concat();
     for (bytes, complaint) in [
         (archive[..archive.len() - 9].to_vec(), "no end mark"),
-        (archive[..archive.len() / 2].to_vec(), "cut short"),
+        (archive[..archive.len() / 2].to_vec(), "it is truncated"),
         (edited(archive.len() - 1), "checksum"),
         (edited(8), "newer"),
         ([&archive[..], b"more"].concat(), "after its end mark"),
@@ -192,7 +192,8 @@ fn download_that_is_cut_short_keeps_the_older_backup() {
             .write_all(&[b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n", &half[..]].concat())
             .unwrap();
     });
-    tolva(directory.path(), &["backup", "--url", &url, "saved"]).exits(1, &["not a whole backup"]);
+    tolva(directory.path(), &["backup", "--url", &url, "saved"])
+        .exits(1, &["truncated or damaged"]);
     server.join().unwrap();
     assert!(files_in(directory.path()) == [("saved".to_owned(), archive)].into());
     tolva(directory.path(), &["backup", "--url", "ftp://", "saved"])

@@ -41,7 +41,7 @@ fn library_falls_back_to_epoll_unless_it_is_told_to_use_io_uring() {
 #[test]
 fn back_end_can_be_chosen() {
     let server = Server::start_with(&["--io", "epoll"]);
-    let expected = json!({"backend": "epoll", "reason": "it was asked for"});
+    let expected = json!({"backend": "epoll", "reason": "it was selected in the settings"});
     assert_eq!(server.get("/v1/server").ok()["io"], expected);
     let directory = TempDir::new().unwrap();
     tolva(directory.path(), &["serve", "--io", "kqueue"]).exits(2, &["write uring or epoll"]);
@@ -54,7 +54,10 @@ fn server_says_that_a_directory_in_memory_will_not_last() {
     let directory = TempDir::new_in("/dev/shm").unwrap();
     let path = directory.path().to_str().unwrap();
     let server = Server::start_with(&["--data-dir", path, "--journal-size", "64KiB"]);
-    assert_mentions(&server.process.log(), &["will not last", "a reboot loses"]);
+    assert_mentions(
+        &server.process.log(),
+        &["is not persistent", "a reboot loses"],
+    );
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn signal_ends_long_polls_and_idle_connections_and_finishes_requests_under_way()
         upload.write(r#"{"body":1}"#);
         assert_eq!(upload.response().ok()["offset"], 0);
         assert_eq!(server.process.exit_code(), Some(0));
-        assert!(!server.process.log().contains("cut off"));
+        assert!(!server.process.log().contains("were aborted"));
     }
 }
 

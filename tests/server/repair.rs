@@ -320,7 +320,7 @@ fn segments_alone_are_enough_to_keep_their_messages() {
         &[
             "recovered-",
             "and up",
-            "messages may come again",
+            "messages may be delivered again",
             "damaged/1",
         ],
     );
@@ -373,7 +373,7 @@ fn check_goes_on_after_a_fault() {
         &[
             &format!("damaged: {} faults", segments.len()),
             "tolva repair",
-            "gone: offsets",
+            "lost: offsets",
         ],
     );
     segments
@@ -392,7 +392,7 @@ fn what_cannot_be_checked_is_refused_and_left_alone() {
         tolva(newer.0.path(), &[command]).exits(1, &["format version 9", "upgrade"]);
         tolva(&server.data_dir(), &[command, "--data-dir", "."]).exits(1, &["locked"]);
         tolva(empty.path(), &[command]).exits(1, &["there is no directory", "--data-dir"]);
-        tolva(empty.path(), &[command, "--data-dir", "."]).exits(1, &["none of Tolva's files"]);
+        tolva(empty.path(), &[command, "--data-dir", "."]).exits(1, &["contains no Tolva files"]);
     }
     assert!(
         files_in(&newer.data()) == before && fs::read_dir(empty.path()).unwrap().next().is_none()

@@ -39,7 +39,7 @@ fn wrong_settings_name_the_fix() {
         (["--config", "typo.toml"], "did you mean \"memory\"?"),
         (["--config", "missing.toml"], "missing.toml"),
         (["--http", "7680"], "a host and a port"),
-        (["--cores", "60000"], "choose among"),
+        (["--cores", "60000"], "choose from"),
         (["--memory", "1KiB"], "memory budget"),
         (["--spin", "1s"], "spin"),
         (["--batch-size", "1MiB"], "batch size"),

@@ -21,28 +21,35 @@ use crate::storage::Catalog;
 use crate::{Error, ErrorKind, Omission, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
-const BACKUP_FIX: &str = "keep your earlier backups, and see the server's log";
-const RESTORE_FIX: &str = "put good copies of them in the directory, or run `tolva repair`";
+const BACKUP_FIX: &str = "keep your earlier backups, and check the server's log";
+const RESTORE_FIX: &str = "copy undamaged versions of these segments into the directory, or run \
+                           `tolva repair`";
 
-/// Save a running broker's topics, messages and acks to a file, as they are at one instant.
+/// Back up a running broker to a file.
 ///
-/// If the broker cannot read some of its segments, the rest is saved, and it exits with 9.
+/// The backup is a consistent snapshot of the broker's topics, messages and acks. If the broker
+/// cannot read some segments, the command saves everything else and exits with code 9.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva backup broker.backup")]
 pub struct Backup {
     #[command(flatten)]
     remote: Remote,
 
-    /// Where to save it, or - for standard output. A file is replaced only by a backup that is
-    /// whole: another is saved beside it, as FILE.incomplete
+    /// The file to write, or - for standard output. An incomplete backup never replaces an existing
+    /// file, and is saved as FILE.incomplete instead
     file: PathBuf,
 }
 
-/// Make a data directory out of a backup.
+/// Restore a backup into a data directory.
 ///
-/// If the backup lacks parts of some segments, the rest is restored, and it exits with 9.
+/// If parts of some segments are missing from the backup, the command restores everything else and
+/// exits with code 9.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva restore broker.backup --data-dir /var/lib/tolva")]
 pub struct Restore {
-    /// The backup, or - for standard input
+    /// The backup file, or - for standard input
     file: PathBuf,
 
     #[command(flatten)]
@@ -56,7 +63,7 @@ impl Backup {
         if path == Path::new("-") {
             if io::stdout().is_terminal() {
                 return Err(Error::invalid(
-                    "a backup holds raw bodies; send it to a file or a pipe, not a terminal",
+                    "a backup is binary data; send it to a file or a pipe, not a terminal",
                 ));
             }
             let download = self.download(io::stdout().lock())?;
@@ -64,7 +71,7 @@ impl Backup {
         }
         if path.exists() && !path.is_file() {
             return Err(Error::invalid(format!(
-                "{} is not a file; name one, or - for standard output",
+                "{} is not a file; give a file name, or - for standard output",
                 path.display()
             )));
         }
@@ -109,7 +116,8 @@ impl Backup {
             (_, Err(error)) if error.kind() != ErrorKind::Unsupported => {
                 let bytes = tee.bytes;
                 let message = format!(
-                    "what {url} sent is not a whole backup, after {bytes} bytes; see the server's log"
+                    "the backup from {url} is truncated or damaged after {bytes} bytes; check the \
+                     server's log"
                 );
                 Err(Error::new(error.kind(), message))
             }
@@ -134,7 +142,7 @@ fn report_omissions(omissions: &[Omission], fix: &str) -> ExitCode {
         note(format_args!("left out: {} of {file}", HumanBytes(*bytes)));
     }
     note(format_args!(
-        "error: the backup is incomplete, because its broker could not read these segments; {fix}"
+        "error: the backup is incomplete, because the broker could not read these segments; {fix}"
     ));
     ExitCode::from(exit::INCOMPLETE_BACKUP)
 }

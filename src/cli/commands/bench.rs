@@ -22,44 +22,50 @@ const MAX_SPAN_MS: u64 = 24 * 3_600_000;
 
 /// Measure throughput and latency, and check that every message arrives once and in order.
 ///
-/// Each message takes a call to send, a call to receive and a call to ack. It counts once it is
-/// confirmed, received and acked. The command fails if any message was lost, repeated or out of
-/// order.
+/// Each message is sent, received and acked with separate calls, and is counted only after it has
+/// been confirmed, received and acked. The command fails if any message is lost, duplicated or
+/// delivered out of order.
 #[derive(Args)]
+#[command(after_long_help = "Examples:
+  tolva bench embedded --durability fsync --duration 30s
+  tolva bench network --rate 10k --size 1KiB")]
 pub struct Bench {
     /// Where the broker runs.
     #[arg(default_value = "embedded")]
     mode: Mode,
     #[command(flatten)]
     remote: Remote,
-    /// Hold every connection on this shard, for `network` [default: each moves to its topic's]
+    /// Keep every connection on this shard (`network` mode only) [default: each connection moves to
+    /// its topic's shard]
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
-    /// Threads that publish.
+    /// The number of publishing threads.
     #[arg(long, value_name = "N", default_value = "16", value_parser = units::count::<usize>)]
     producers: usize,
-    /// Threads that receive and ack.
+    /// The number of threads that receive and ack.
     #[arg(long, value_name = "N", default_value = "32", value_parser = units::count::<usize>)]
     consumers: usize,
-    /// Queues, but no more than there are producers or consumers.
+    /// The number of queues. It is capped at the number of producers or consumers, whichever is
+    /// lower.
     #[arg(long, value_name = "N", default_value = "8", value_parser = units::count::<usize>)]
     topics: usize,
-    /// The size of each body, from 32 bytes.
+    /// The size of each message body, at least 32 bytes.
     #[arg(long, default_value = "100", value_parser = units::size)]
     size: u64,
-    /// Give each message one of this many ordering keys.
+    /// Spread the messages over this many ordering keys.
     #[arg(long, value_name = "N", value_parser = units::count::<usize>)]
     keys: Option<usize>,
-    /// When a publish is confirmed.
+    /// The durability level, which decides when a publish is confirmed.
     #[arg(long, default_value = "memory", value_parser = ["memory", "write", "fsync"], ignore_case = true)]
     durability: String,
-    /// Messages a second over all producers, on a fixed schedule [default: flat out]
+    /// The total messages per second across all producers, sent on a fixed schedule [default: as
+    /// fast as possible]
     #[arg(long, value_name = "N", value_parser = |text: &str| units::count::<u64>(text.trim_end_matches("/s")))]
     rate: Option<u64>,
-    /// The most unconfirmed sends of one producer.
+    /// The maximum number of unconfirmed messages per producer.
     #[arg(long, value_name = "N", default_value = "1000", value_parser = units::count::<usize>)]
     window: usize,
-    /// Call the blocking `publish`, which waits for each confirm, in place of `send`.
+    /// Use the blocking `publish` call, which waits for each confirm, instead of `send`.
     #[arg(long, conflicts_with = "window")]
     blocking: bool,
     /// How long to measure.
@@ -68,38 +74,40 @@ pub struct Bench {
     /// How long to run before measuring.
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = units::duration)]
     warm_up: Duration,
-    /// Run the same threads, bodies and checks with no broker.
+    /// Measure a baseline instead of the broker, with the same threads, bodies and checks.
     #[arg(long, conflicts_with_all = ["compare", "keys"])]
     baseline: Option<Baseline>,
-    /// Run the flume baseline after the broker, and give their ratio.
+    /// Also run the flume baseline, and report the ratio of the two rates.
     #[arg(long)]
     compare: bool,
-    /// Run one shard on each of these cores, for `embedded` [default: all]
+    /// Run one shard on each of these cores (`embedded` mode only) [default: all]
     #[arg(long, value_name = "0,1")]
     cores: Option<Cores>,
-    /// Where a durable run keeps its files, in a directory that it makes and removes.
+    /// Where a durable run stores its data. The run creates a temporary directory here and deletes
+    /// it afterwards.
     #[arg(long, value_name = "DIR", default_value = ".")]
     data_dir: PathBuf,
-    /// Write the latencies as an HdrHistogram log: a tagged interval for each, in nanoseconds.
+    /// Write the latencies to an HdrHistogram log, in nanoseconds, with one tagged interval for
+    /// each kind of latency.
     #[arg(long, value_name = "FILE")]
     hdr_log: Option<PathBuf>,
-    /// Draw the latencies by percentile, as SVG.
+    /// Write an SVG plot of latency by percentile.
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
-    /// In this process, through the library.
+    /// Run the broker in this process, through the library.
     Embedded,
-    /// A running server, over the native protocol. Each topic gets two connections, and is deleted
-    /// afterwards.
+    /// Connect to a running server over the native protocol. The run opens two connections per
+    /// topic, and deletes its topics afterwards.
     Network,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Baseline {
-    /// One bare bounded channel for each topic.
+    /// One bounded in-memory channel per topic.
     Flume,
 }
 
@@ -160,11 +168,11 @@ impl Bench {
     /// than the user asked for.
     fn check_mode(&self) -> Result<()> {
         match self.mode {
-            Mode::Embedded if self.shard.is_some() => {
-                Err(Error::invalid("--shard is for `tolva bench network`"))
-            }
+            Mode::Embedded if self.shard.is_some() => Err(Error::invalid(
+                "--shard applies only to `tolva bench network`",
+            )),
             Mode::Network if self.cores.is_some() => Err(Error::invalid(
-                "--cores is for `tolva bench embedded`; give it to `tolva serve` instead",
+                "--cores applies only to `tolva bench embedded`; pass it to `tolva serve` instead",
             )),
             _ => Ok(()),
         }

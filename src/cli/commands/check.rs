@@ -22,8 +22,8 @@ use crate::{Error, ErrorKind, Result};
 
 const DAMAGED: u8 = 3;
 /// A repaired node would vote as if it still had what it has lost.
-const OF_CLUSTER: &str = "the directory belongs to a node of a cluster, and cannot be repaired; \
-                          empty it and start the node again, and it copies the others' data";
+const OF_CLUSTER: &str = "the directory belongs to a cluster node and cannot be repaired; empty it \
+                          and restart the node, which then copies the data from the other nodes";
 /// The folder in which each repair keeps the files that it replaces.
 const KEPT: &str = "damaged";
 
@@ -37,20 +37,22 @@ struct Flags {
     json: bool,
 }
 
-/// Verify a stopped broker's data directory, and change nothing.
+/// Check a stopped broker's data directory for damage, without changing it.
 ///
-/// It exits with 0 if the directory is sound, with 3 if it is damaged, and with 1 if it could not
-/// be checked.
+/// The exit code is 0 if the directory is undamaged, 3 if it is damaged, and 1 if it could not be
+/// checked.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva check --data-dir /var/lib/tolva")]
 pub struct Check {
     #[command(flatten)]
     flags: Flags,
 }
 
-/// Salvage a stopped broker's damaged data directory, and list what is gone.
+/// Repair a stopped broker's damaged data directory, and report what was lost.
 ///
-/// The files that it replaces are kept under damaged/ in the directory. It is safe to interrupt and
-/// to run again.
+/// The original of every replaced file is kept under damaged/ in the data directory. You can safely
+/// interrupt a repair and run it again.
 #[derive(clap::Args)]
 pub struct Repair {
     #[command(flatten)]
@@ -67,7 +69,7 @@ impl Flags {
         let path = &self.data_dir.path;
         if !path.is_dir() {
             let message = format!(
-                "there is no directory {}; name the broker's with --data-dir",
+                "there is no directory {}; set --data-dir to the broker's data directory",
                 path.display()
             );
             return Err(Error::new(ErrorKind::NotFound, message));

@@ -24,7 +24,7 @@ const COLUMNS: &[Column] = &[
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 
-/// Set up and run a cluster of servers that replicate each other.
+/// Create and manage a replicated cluster.
 #[derive(clap::Args)]
 pub struct Cluster {
     #[command(subcommand)]
@@ -35,18 +35,18 @@ pub struct Cluster {
 enum Action {
     Init(Init),
     Recover(Recover),
-    /// Show the nodes, as the one that is asked sees them
+    /// Show the cluster's nodes, as seen by the node that you connect to
     Status(Remote),
-    /// Have the primary hand over, and go on as a standby
+    /// Transfer the primary role to another node. The old primary becomes a standby
     Handover {
-        /// The id or the peer address of the next primary [default: the standby that lags least]
+        /// The id or peer address of the new primary [default: the standby with the least lag]
         node: Option<String>,
         #[command(flatten)]
         remote: Remote,
     },
-    /// Take a node out of the cluster for good. It stops, if it is running
+    /// Remove a node from the cluster permanently. If the node is running, it stops
     Remove {
-        /// Its id or its peer address
+        /// The node's id or peer address
         node: String,
         #[command(flatten)]
         consent: Consent,
@@ -55,34 +55,37 @@ enum Action {
     },
 }
 
-/// Make a data directory that of a new cluster's first node.
+/// Initialise the data directory of a new cluster's first node.
 ///
-/// Run it once, on one node. The directory is empty, or has a stopped broker's data or a restored
-/// backup, which the cluster then has. The other nodes start with empty directories.
+/// Run this command once, on one node. The directory can be empty. It can also contain a stopped
+/// broker's data or a restored backup, which becomes the cluster's data. Start the other nodes with
+/// empty directories.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva cluster init --data-dir /var/lib/tolva --cluster-key cluster.key")]
 struct Init {
     #[command(flatten)]
     data_dir: DataDir,
 
-    /// The secret that the nodes share. It is written if the file is missing
+    /// The file that contains the nodes' shared secret. It is created if it does not exist
     #[arg(long, env = "TOLVA_CLUSTER_KEY", value_name = "FILE")]
     cluster_key: PathBuf,
 
-    /// How many Raft groups the partitions are spread over, and so the most cores that a node can
-    /// use for them. It cannot be changed later
+    /// The number of Raft groups that the partitions are spread over. This is also the maximum
+    /// number of cores that a node can use for partitions. It cannot be changed later
     #[arg(long, value_name = "N", default_value_t = DEFAULT_STRIPES)]
     stripes: u32,
 }
 
-/// Make the last surviving node the first of a new cluster. It may lack confirmed messages.
+/// Start a new cluster from the last surviving node. Confirmed messages may be lost.
 ///
-/// This is for a cluster whose majority is lost for good. The node must be stopped.
+/// Use this command only when a majority of the nodes is permanently lost. Stop the node first.
 #[derive(clap::Args)]
 struct Recover {
     #[command(flatten)]
     data_dir: DataDir,
 
-    /// Go ahead. Without this, it only says what may be lost
+    /// Perform the recovery. Without this flag, the command only explains what may be lost
     #[arg(long)]
     accept_data_loss: bool,
 }
@@ -126,18 +129,22 @@ impl Recover {
     fn run(self) -> Result<()> {
         let survivor = Survivor::read(Broker::builder(), &self.data_dir.path)?;
         note(format_args!(
-            "this gives up the nodes at [{}]. Whatever they confirmed without this node may be \
-             lost: messages may be missing, acked ones may come again, and transactions and \
-             changes of settings may be missing in whole or in part. Empty their data directories \
-             before they start again, or they could form a second cluster",
+            "recovery abandons the nodes at [{}]. Anything that they confirmed without this node \
+             may be lost: messages may be missing, acked messages may be redelivered, and \
+             transactions and changes to settings may be partly or completely missing. Empty the \
+             data directories of those nodes before you start them again, or they could form a \
+             second cluster",
             survivor.others().join(", ")
         ));
         if !self.accept_data_loss {
-            let message = "nothing was changed; to go ahead, add --accept-data-loss";
+            let message = "nothing was changed; to continue, add --accept-data-loss";
             return Err(Error::invalid(message));
         }
         survivor.recover()?;
-        note("this node is now the first of a new cluster, with the same key; start it as before");
+        note(
+            "this node is now the first node of a new cluster, with the same cluster key; start it \
+             as before",
+        );
         Ok(())
     }
 }
@@ -150,7 +157,7 @@ fn nodes_in(report: &Value) -> &[Value] {
 fn status(remote: &Remote) -> Result<()> {
     let report = remote.get("/v1/cluster")?;
     remote.report(&report, || match nodes_in(&report) {
-        [] => "this server is a lone broker\n".to_owned(),
+        [] => "this server is a standalone broker\n".to_owned(),
         nodes => table::table(COLUMNS, nodes),
     })?;
     for node in nodes_in(&report)
@@ -158,7 +165,7 @@ fn status(remote: &Remote) -> Result<()> {
         .filter(|it| it["usersDiffer"] == true)
     {
         note(format_args!(
-            "the node at {} has other users than the one that has answered; give every node the \
+            "the node at {} has different users from the node that answered; give every node the \
              same users file",
             node["peer"].as_str().unwrap_or_default()
         ));
@@ -185,7 +192,8 @@ fn hand_over(remote: &Remote, node: Option<String>) -> Result<()> {
             return remote.report(&new, || format!("{peer} is the primary\n"));
         }
     }
-    let message = "no other node has taken over; see `tolva cluster status`, and the nodes' logs";
+    let message = "no other node has become the primary; check `tolva cluster status` and the \
+                   nodes' logs";
     Err(Error::new(ErrorKind::Timeout, message))
 }
 

@@ -7,9 +7,9 @@ use crate::Result;
 use crate::cli::Cli;
 use crate::cli::output::write;
 
-/// Print a shell's completion script.
+/// Print a shell completion script.
 ///
-/// For bash, put `source <(tolva completions bash)` in ~/.bashrc.
+/// For bash, add `source <(tolva completions bash)` to ~/.bashrc.
 #[derive(clap::Args)]
 pub struct Completions {
     shell: Shell,

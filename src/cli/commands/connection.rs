@@ -21,7 +21,7 @@ const COLUMNS: &[Column] = &[
     ("CONSUMES", "/consumes"),
 ];
 
-/// List who is connected, and close a connection.
+/// List and close client connections.
 #[derive(clap::Args)]
 pub struct Connection {
     #[command(subcommand)]
@@ -33,24 +33,24 @@ pub struct Connection {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List connections, with what each consumes and holds
+    /// List connections, with the queues that they consume from and the messages that they hold
     #[command(alias = "ls")]
     List(Search),
-    /// Close a connection. The messages that it holds go to other consumers
+    /// Close a connection. Its in-flight messages are redelivered to other consumers
     Close { id: String },
 }
 
 #[derive(clap::Args)]
 struct Search {
-    /// Only those with this text in their id, protocol, address, user or client name
+    /// Show only connections whose id, protocol, address, user or client name contains this text
     #[arg(default_value = "", hide_default_value = true)]
     search: String,
 
-    /// Only those that receive from this queue or topic
+    /// Show only connections that consume from this queue or topic
     #[arg(long, alias = "topic")]
     queue: Option<String>,
 
-    /// What puts a connection first
+    /// The sort order
     #[arg(long, default_value = "age")]
     sort: Sort,
 
@@ -89,7 +89,7 @@ impl Search {
         let mut found = fetch_pages(client, "/v1", "connections", &query, self.limit.count)?;
         remote.report(&json!({"connections": found.items}), || {
             if found.items.is_empty() {
-                return "there are none".to_owned();
+                return "there are no matching connections".to_owned();
             }
             found.items.iter_mut().for_each(abridge);
             table(COLUMNS, &found.items) + found.hint()

@@ -18,6 +18,9 @@ const PATH: &str = "/v1/definitions";
 
 /// Export and apply queues, topics, groups, exchanges, bindings, schemas and policies as JSON.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva definitions export > definitions.json
+  tolva definitions apply definitions.json --dry-run")]
 pub struct Definitions {
     #[command(subcommand)]
     action: Action,
@@ -28,30 +31,31 @@ pub struct Definitions {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print the definitions of every namespace that the user may enter, or of --namespace
+    /// Print the definitions of every namespace that you can access, or only those of --namespace
     Export {
-        /// Leave out the settings that have their default
+        /// Omit settings that have their default value
         #[arg(long)]
         omit_defaults: bool,
     },
-    /// Create and change what a file describes. Nothing changes if any part of it is invalid
+    /// Create and update everything that a file defines. If any part of the file is invalid,
+    /// nothing changes
     Apply(Apply),
 }
 
 #[derive(clap::Args)]
 struct Apply {
-    /// The file, or - for standard input. It may be a RabbitMQ export
+    /// The definitions file, or - for standard input. A RabbitMQ export is also accepted
     file: PathBuf,
 
-    /// The users file to add a RabbitMQ export's users to
+    /// Add the users from a RabbitMQ export to this users file
     #[arg(long, value_name = "FILE")]
     users: Option<PathBuf>,
 
-    /// Show what would change, and change nothing
+    /// Show the changes without applying them
     #[arg(long)]
     dry_run: bool,
 
-    /// Also delete what the file does not have, with its messages
+    /// Also delete everything that is not in the file, including its messages
     #[arg(long)]
     delete: bool,
 
@@ -107,7 +111,7 @@ impl Apply {
         }
         for skipped in reply["skipped"].as_array().into_iter().flatten() {
             note(format_args!(
-                "Not carried over: {}",
+                "Not imported: {}",
                 escaped(skipped.as_str().unwrap_or_default(), &[])
             ));
         }
@@ -122,7 +126,7 @@ impl Apply {
             print(match self.dry_run {
                 true => format!("would write {users} to {}", path.display()),
                 false => format!(
-                    "wrote {users} to {}; send a running server SIGHUP",
+                    "wrote {users} to {}; send SIGHUP to a running server to reload them",
                     path.display()
                 ),
             })?;
@@ -136,7 +140,7 @@ impl Apply {
             (Some(users), Some(path)) => users.write(path, is_dry_run),
             (Some(users), None) => Ok(Report {
                 skipped: vec![format!(
-                    "{}: give --users to add them to a users file",
+                    "{}: use --users to add them to a users file",
                     counted(users.count() as u64, "user")
                 )],
                 ..Report::default()

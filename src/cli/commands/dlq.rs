@@ -20,6 +20,9 @@ const COLUMNS: &[Column] = &[
 
 /// List, replay and discard the dead letters of a queue or group.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva dlq list jobs
+  tolva dlq replay jobs --all --rate 50/s")]
 pub struct Dlq {
     #[command(subcommand)]
     action: Action,
@@ -30,7 +33,7 @@ pub struct Dlq {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show dead letters, and why each failed
+    /// List dead letters, with the reason for each failure
     #[command(visible_alias = "peek", alias = "ls")]
     List {
         #[command(flatten)]
@@ -38,19 +41,20 @@ enum Action {
         #[command(flatten)]
         limit: Limit,
     },
-    /// Return dead letters to the queue or group that failed them, with fresh attempts
+    /// Send dead letters back to the queue or group where they failed, and reset their attempt
+    /// counts
     Replay {
         #[command(flatten)]
         source: QueueOrGroup,
         #[command(flatten)]
         selection: SelectionArgs,
-        /// No more than this many a second
+        /// The maximum number of messages per second
         #[arg(long, value_parser = units::rate)]
         rate: Option<f64>,
-        /// The queue that has them, if a dead-letter exchange leads to several
+        /// The queue to replay from, if a dead-letter exchange routes to several queues
         #[arg(long, value_name = "QUEUE")]
         from: Option<String>,
-        /// Start the task and exit; `tolva task` watches and stops it
+        /// Start the task and exit without waiting. Use `tolva task` to watch or stop it
         #[arg(long)]
         background: bool,
     },
@@ -67,14 +71,14 @@ enum Action {
 
 #[derive(clap::Args)]
 pub struct SelectionArgs {
-    /// Those with these ids
+    /// Select the messages with these ids
     ids: Vec<MessageId>,
 
-    /// The oldest ones, up to this many
+    /// Select up to this many of the oldest messages
     #[arg(short = 'n', long, value_parser = units::count::<u64>)]
     count: Option<u64>,
 
-    /// Every one
+    /// Select all messages
     #[arg(short, long, conflicts_with_all = ["ids", "count"])]
     all: bool,
 }
@@ -85,7 +89,7 @@ impl SelectionArgs {
     pub fn request(&self, rate: Option<f64>, noun: &str) -> Result<Value> {
         if self.ids.is_empty() && self.count.is_none() && !self.all {
             return Err(Error::invalid(format!(
-                "say which {noun}: give their ids, --count or --all"
+                "no {noun} were selected; give their ids, or use --count or --all"
             )));
         }
         let ids = Some(&self.ids).filter(|ids| !ids.is_empty());

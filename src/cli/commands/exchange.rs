@@ -34,6 +34,10 @@ const COPY_COLUMNS: &[Column] = &[
 
 /// Create exchanges, bind queues and topics to them, and publish through them.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva exchange create events --type topic
+  tolva exchange bind events jobs 'order.*'
+  tolva exchange send events order.paid hello")]
 pub struct Exchange {
     #[command(subcommand)]
     action: Action,
@@ -44,47 +48,47 @@ pub struct Exchange {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create an exchange. One that exists takes the settings that are given
+    /// Create an exchange. If it already exists, update the settings that you give
     Create(ExchangeFlags),
     /// List the exchanges
     #[command(alias = "ls")]
     List,
     /// Show an exchange's settings
     Show { exchange: String },
-    /// Change the settings that are given
+    /// Change an exchange's settings
     #[command(aliases = ["change", "update"])]
     Set(ExchangeFlags),
-    /// Have the messages that match go to a queue, a topic or another exchange
+    /// Add a binding, which routes matching messages to a queue, a topic or another exchange
     Bind(BindingArgs),
-    /// Remove a binding, given as it was to bind
+    /// Remove a binding. Use the same arguments as for bind
     Unbind(BindingArgs),
     /// List an exchange's bindings
     Bindings { exchange: String },
-    /// Show which queues and topics a message would reach, and publish nothing
+    /// Show which queues and topics a message would reach, without publishing it
     Route {
         exchange: String,
         #[arg(default_value = "")]
         routing_key: String,
-        /// A header; give the flag once for each
+        /// A message header. Repeat the flag for more headers
         #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
         header: Vec<(String, String)>,
     },
-    /// Publish a message, and show its copies
+    /// Publish a message, and show where it was routed
     #[command(alias = "publish")]
     Send {
         exchange: String,
-        /// Give '' for an exchange that does not look at it
+        /// The routing key. Use '' if the exchange ignores routing keys
         routing_key: String,
-        /// The message
+        /// The message body
         #[arg(required_unless_present = "file", allow_negative_numbers = true)]
         body: Option<OsString>,
-        /// Send this whole file as the message, byte for byte; - is standard input
+        /// Send this whole file, unchanged, as the message body. Use - for standard input
         #[arg(short, long, conflicts_with = "body")]
         file: Option<PathBuf>,
         #[command(flatten)]
         options: Options,
     },
-    /// Delete an exchange, its bindings, and the bindings that lead to it
+    /// Delete an exchange, and all bindings from it and to it
     #[command(alias = "rm")]
     Delete {
         exchange: String,
@@ -97,15 +101,16 @@ enum Action {
 struct ExchangeFlags {
     exchange: String,
 
-    /// How messages are compared with bindings; it cannot be changed later [default: direct]
+    /// The exchange type, which decides how messages match bindings. It cannot be changed later
+    /// [default: direct]
     #[arg(short = 't', long = "type", value_name = "TYPE", value_parser = ["direct", "fanout", "topic", "headers", "consistentHash"])]
     kind: Option<String>,
 
-    /// The exchange that takes what matches no binding, or none
+    /// The exchange that receives messages that match no binding, or `none`
     #[arg(long, value_name = "EXCHANGE")]
     alternate: Option<String>,
 
-    /// The header that a consistentHash exchange hashes in place of the routing key, or none
+    /// The header that a consistentHash exchange hashes instead of the routing key, or `none`
     #[arg(long, value_name = "NAME")]
     hash_header: Option<String>,
 }
@@ -132,26 +137,26 @@ impl ExchangeFlags {
 struct BindingArgs {
     exchange: String,
 
-    /// The queue or topic that the messages go to
+    /// The queue or topic that receives the messages
     target: String,
 
     /// The routing key for a direct exchange, or a pattern such as 'order.*.#' for a topic exchange
     #[arg(default_value = "")]
     key: String,
 
-    /// The target is an exchange
+    /// Treat the target as an exchange
     #[arg(long)]
     to_exchange: bool,
 
-    /// For a headers exchange: a header with this text; give the flag once for each
+    /// For a headers exchange, match a header that has this value. Repeat the flag for more headers
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
     header: Vec<(String, String)>,
 
-    /// For a headers exchange: a header with any value
+    /// For a headers exchange, match a header that has any value
     #[arg(long, value_name = "NAME")]
     has: Vec<String>,
 
-    /// One of the headers is enough
+    /// Match if any of the headers matches, instead of requiring all of them
     #[arg(long)]
     any: bool,
 }
@@ -198,7 +203,7 @@ impl Exchange {
                 let text = if created {
                     "added the binding"
                 } else {
-                    "the binding exists already"
+                    "the binding already exists"
                 };
                 remote.report(&json!({"created": created}), || text.to_owned())
             }
@@ -239,7 +244,7 @@ impl Exchange {
                 let lines = Vec::from_iter(topics.map(|topic| escaped(topic, &[])));
                 remote.report(&reply, || {
                     if lines.is_empty() {
-                        "it is unroutable".to_owned()
+                        "the message is unroutable".to_owned()
                     } else {
                         lines.join("\n")
                     }

@@ -17,8 +17,11 @@ const OFFSET_COLUMNS: &[Column] = &[
     ("LAG", "/lag"),
 ];
 
-/// Create, list, change and rewind a topic's groups.
+/// Manage a topic's consumer groups.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva group create events audit --start latest
+  tolva group seek events audit \"2h ago\"")]
 pub struct Group {
     #[command(subcommand)]
     action: Action,
@@ -35,13 +38,13 @@ struct Name {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a group, which gets every message of its topic. One that exists takes the settings
-    /// that are given
+    /// Create a group, which receives every message of its topic. If it already exists, update the
+    /// settings that you give
     Create {
         #[command(flatten)]
         name: Name,
-        /// Where a new group starts: earliest, latest, an offset, a time, or as in "10m ago"
-        /// [default: earliest]
+        /// Where a new group starts: earliest, latest, an offset, a time, or a relative time such
+        /// as "10m ago" [default: earliest]
         #[arg(long, value_name = "POSITION", value_parser = units::position)]
         start: Option<Position>,
         #[command(flatten)]
@@ -54,7 +57,7 @@ enum Action {
     List { topic: String },
     /// Show a group's settings and stats
     Show(Name),
-    /// Change the settings that are given
+    /// Change a group's settings
     #[command(aliases = ["change", "update"])]
     Set {
         #[command(flatten)]
@@ -62,33 +65,34 @@ enum Action {
         #[command(flatten)]
         settings: GroupFlags,
     },
-    /// Show the messages that it has yet to settle, without taking them
+    /// Show a group's unsettled messages without consuming them
     Peek {
         #[command(flatten)]
         name: Name,
         #[command(flatten)]
         limit: Limit,
     },
-    /// Show how far it has come in each partition
+    /// Show a group's committed offset and lag in each partition
     Offsets(Name),
-    /// Have it start over somewhere else, back or forward
+    /// Move a group backwards or forwards to another position
     Seek {
         #[command(flatten)]
         name: Name,
-        /// earliest, latest, an offset, a time, or as in "10m ago"
+        /// The new position: earliest, latest, an offset, a time, or a relative time such as "10m
+        /// ago"
         #[arg(value_parser = units::position)]
         position: Position,
-        /// In this partition alone
+        /// Seek only in this partition
         #[arg(long)]
         partition: Option<u32>,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Hand out no messages
+    /// Pause delivery to a group
     Pause(Name),
-    /// End a pause
+    /// Resume delivery to a paused group
     Resume(Name),
-    /// Drop every message that it has yet to settle
+    /// Drop all of a group's unsettled messages
     Purge {
         #[command(flatten)]
         name: Name,

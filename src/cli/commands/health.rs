@@ -11,12 +11,13 @@ use crate::{Error, ErrorKind, Result, tls};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Exit with 0 if the server on this machine is ready, and with 1 otherwise.
+/// Check whether the server on this machine is ready.
 ///
-/// It asks /readyz, with or without TLS. It sends no secret, and checks no certificate.
+/// The exit code is 0 if the server is ready, and 1 otherwise. The command requests /readyz, with
+/// or without TLS. It sends no credentials and does not verify the server's certificate.
 #[derive(clap::Args)]
 pub struct Health {
-    /// The address of the server's HTTP API, as `tolva serve` was given it
+    /// The address of the server's HTTP API, as passed to `tolva serve`
     #[arg(long, env = "TOLVA_HTTP", value_name = "ADDR", default_value = DEFAULT_HTTP)]
     http: String,
 }

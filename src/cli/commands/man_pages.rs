@@ -10,7 +10,7 @@ use crate::cli::{Cli, cannot};
 /// Write a manual page for each command.
 #[derive(clap::Args)]
 pub struct ManPages {
-    /// Where they go, such as /usr/local/share/man/man1. It is made if it is missing
+    /// The output directory, such as /usr/local/share/man/man1. It is created if it does not exist
     directory: PathBuf,
 }
 

@@ -7,7 +7,7 @@ use crate::cli::output::table;
 use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::{MessageId, Result};
 
-/// Find a message, see who holds it, and cancel it or make it due.
+/// Find, inspect or cancel a message, or end its delay.
 #[derive(clap::Args)]
 pub struct Message {
     #[command(subcommand)]
@@ -19,9 +19,9 @@ pub struct Message {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show a message, with its state, holder, attempts and last failure
+    /// Show a message, with its state, consumer, attempts and last failure
     Show(Target),
-    /// Remove a message permanently. A consumer that holds it is not interrupted
+    /// Remove a message permanently. A consumer that is already processing it is not interrupted
     Cancel(Target),
     /// End a message's delay or backoff now
     MakeDue(Target),
@@ -48,11 +48,11 @@ struct Target {
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]
 struct Filter {
-    /// Those with this ordering key
+    /// Match messages that have this ordering key
     #[arg(short, long)]
     key: Option<String>,
 
-    /// Those that have this header, or have it with this value
+    /// Match messages that have this header, or this header with this value
     #[arg(short = 'H', long, value_name = "NAME[=VALUE]")]
     header: Option<String>,
 }

@@ -6,7 +6,9 @@ use crate::Result;
 use crate::cli::output::escaped;
 use crate::cli::remote::Remote;
 
-/// List the namespaces, which AMQP calls virtual hosts. Other commands take one as --namespace.
+/// List namespaces (virtual hosts in AMQP).
+///
+/// To work in a namespace, pass --namespace to any other client command.
 #[derive(clap::Args)]
 pub struct Namespace {
     #[command(subcommand)]
@@ -18,7 +20,7 @@ pub struct Namespace {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List those that have something in them, and that the user may enter
+    /// List the non-empty namespaces that you can access
     #[command(alias = "ls")]
     List,
 }

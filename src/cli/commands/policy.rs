@@ -17,8 +17,12 @@ const COLUMNS: &[Column] = &[
     ("SETTINGS", "/settings"),
 ];
 
-/// Apply settings to every queue whose name fits a pattern, also to those that are created later.
+/// Manage policies, which apply settings to every queue whose name matches a pattern.
+///
+/// A policy also applies to matching queues that are created later.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva policy set retries 'orders.*' --max-attempts 10")]
 pub struct Policy {
     #[command(subcommand)]
     action: Action,
@@ -29,16 +33,17 @@ pub struct Policy {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a policy, or replace it. Its settings override those of a queue
+    /// Create or replace a policy. Its settings override a queue's own settings
     #[command(alias = "create")]
     Set {
         name: String,
-        /// The names that it applies to; * is any run of characters, as in 'orders.*'
+        /// The names that the policy applies to, such as 'orders.*'. A * matches any sequence of
+        /// characters
         pattern: String,
-        /// Apply it to topics that are not queues
+        /// Apply the policy to topics instead of queues
         #[arg(long)]
         topics: bool,
-        /// Of the policies that fit a name, only the one with the highest priority applies
+        /// If several policies match a name, only the policy with the highest priority applies
         #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
         priority: i32,
         #[command(flatten)]
@@ -49,7 +54,7 @@ enum Action {
     List,
     /// Show a policy
     Show { name: String },
-    /// Delete a policy. The queues' own settings hold again
+    /// Delete a policy, so that it no longer overrides the queues' own settings
     #[command(alias = "rm")]
     Delete { name: String },
 }

@@ -8,8 +8,12 @@ use crate::cli::output::table::Column;
 use crate::cli::remote::Remote;
 use crate::client::Client;
 
-/// Create, list, change and empty queues.
+/// Manage queues.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva queue create jobs --max-attempts 3
+  tolva queue set jobs --lease 2min --backoff 5s,1m,1h
+  tolva queue list --sort depth")]
 pub struct Queue {
     #[command(subcommand)]
     action: Action,
@@ -22,15 +26,15 @@ pub struct Queue {
 enum Action {
     #[command(flatten)]
     Common(Box<CommonAction<Queue>>),
-    /// Show messages without taking them
+    /// Show messages without consuming them
     Peek {
         queue: String,
         #[command(flatten)]
         limit: Limit,
     },
-    /// Hand out no messages; publishing goes on
+    /// Pause delivery. The queue still accepts publishes
     Pause { queue: String },
-    /// End a pause
+    /// Resume delivery from a paused queue
     Resume { queue: String },
 }
 
@@ -41,12 +45,12 @@ impl TopicKind for Queue {
     const COLLECTION: &str = "queues";
     const COLUMNS: &[Column] = BACKLOG_COLUMNS;
     const HELP: Help = Help {
-        create: "Create a queue. One that exists takes the settings that are given",
+        create: "Create a queue. If it already exists, update the settings that you give",
         list: "List the queues and their backlogs",
         show: "Show a queue's settings and stats",
-        purge: "Drop every message, leased ones too",
-        delete: "Delete a queue and its messages, with any other groups of its topic. Its \
-                 dead-letter queue stays",
+        purge: "Drop all messages, including those in flight",
+        delete: "Delete a queue, its messages and any other groups of its topic. Its dead-letter \
+                 queue is kept",
     };
 
     fn resource<'a>(remote: &'a Remote, client: &'a Client, name: &str) -> Resource<'a> {

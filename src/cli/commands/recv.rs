@@ -18,32 +18,35 @@ use crate::{DeliveryMode, ErrorKind, LeaseOptions, Result};
 
 const BATCH_MESSAGES: u64 = 100;
 
-/// Take messages from a queue or group, print them and ack them.
+/// Receive messages from a queue or group, print them and ack them.
 ///
-/// A message is acked once it has been read from the pipe, or synced to the file. The rest stay in
-/// the queue.
+/// If the output is a pipe, a message is acked after the reader has read it. If the output is a
+/// file, a message is acked after the file has been synced. Unread messages stay in the queue.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva recv jobs --wait 30s
+  tolva recv events --group audit --all --json")]
 pub struct Recv {
     #[command(flatten)]
     source: QueueOrGroup,
 
-    /// Take up to this many [default: 1, or no limit with --all or --follow]
+    /// Receive up to this many messages [default: 1, or no limit with --all or --follow]
     #[arg(short = 'n', long, value_parser = units::count::<u64>)]
     count: Option<u64>,
 
-    /// Take messages until there are none
+    /// Receive messages until no more are ready
     #[arg(short, long)]
     all: bool,
 
-    /// Go on waiting for more
+    /// Keep waiting for new messages
     #[arg(short, long, conflicts_with_all = ["all", "wait"])]
     follow: bool,
 
-    /// Wait this long for each message, such as 30s
+    /// How long to wait for each message, such as 30s
     #[arg(short, long, default_value = "0", value_name = "DURATION", value_parser = units::duration)]
     wait: Duration,
 
-    /// Put no newline after a body
+    /// Do not print a newline after each body
     #[arg(long, conflicts_with = "json")]
     raw: bool,
 
@@ -146,7 +149,7 @@ impl Printer {
                 .map(|lease| lease.settle(Verdict::Release)),
         );
         if count_stale(acks)? > 0 {
-            note("warning: a lease ran out, so its message may come again");
+            note("warning: a lease expired, so its message may be delivered again");
         }
         // Releasing a message also returns those behind it with the same key, so stale receipts are
         // expected here.

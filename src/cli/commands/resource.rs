@@ -36,7 +36,7 @@ pub const UNSETTLED_COLUMNS: &[Column] = &[
 
 #[derive(clap::Args)]
 pub struct Limit {
-    /// Show up to this many
+    /// The maximum number of results to show
     #[arg(short = 'n', long, default_value = "20", value_parser = units::count::<usize>)]
     pub count: usize,
 }
@@ -59,7 +59,7 @@ impl Listed {
     /// What follows the table.
     pub fn hint(&self) -> &'static str {
         if self.has_more {
-            "\nthere may be more; raise --count"
+            "\nthere may be more results; raise --count to see them"
         } else {
             ""
         }
@@ -235,7 +235,7 @@ impl<'a> Resource<'a> {
             }
             Ok(found) if settings.is_empty() => self
                 .remote
-                .report(&found, || format!("{} exists already", self.label)),
+                .report(&found, || format!("{} already exists", self.label)),
             found => found.and_then(|_| self.store("PUT", settings, "changed the existing")),
         }
     }
@@ -243,7 +243,7 @@ impl<'a> Resource<'a> {
     pub fn set(&self, mut settings: Map<String, Value>) -> Result<()> {
         if settings.is_empty() {
             return Err(Error::invalid(
-                "give a setting to change; --help lists them",
+                "give at least one setting to change; --help lists the settings",
             ));
         }
         settings
@@ -326,7 +326,7 @@ impl<'a> Resource<'a> {
             consent.ask_about(
                 &preview,
                 Removed::Messages,
-                &format!("Have {} skip them", self.label),
+                &format!("Skip these messages in {}", self.label),
             )?;
         }
         self.call("POST", "/seek", request)
@@ -377,7 +377,7 @@ impl<'a> Resource<'a> {
     pub fn report_count(&self, reply: &Value, done: &str, noun: &str) -> Result<()> {
         let count = counted(reply[done].as_u64().unwrap_or(0), noun);
         self.remote
-            .report(reply, || format!("{done} {count} of {}", self.label))
+            .report(reply, || format!("{done} {count} from {}", self.label))
     }
 
     pub fn report_partitions(&self, reply: &Value, columns: &[Column]) -> Result<()> {
@@ -409,7 +409,7 @@ impl<'a> Resource<'a> {
         self.remote
             .report(&serde_json::json!({"messages": found.items}), || {
                 if found.items.is_empty() {
-                    return "there are none".to_owned();
+                    return "there are no messages to show".to_owned();
                 }
                 found.items.iter_mut().for_each(describe_body);
                 table(columns, &found.items) + found.hint()

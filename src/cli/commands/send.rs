@@ -29,25 +29,32 @@ const REFUSAL_CHECK: Timespec = Timespec {
     tv_nsec: 100_000_000,
 };
 
-/// Publish to a queue or topic: an argument, a file, or each line of standard input.
+/// Publish messages to a queue or topic.
+///
+/// The body comes from an argument or a file. If you give neither, each line of standard input is
+/// published as a separate message.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva send jobs hello
+  tolva send jobs --file order.json --ordering-key customer-7
+  ls *.png | tolva send jobs")]
 pub struct Send {
     /// The queue or topic
     queue: String,
 
-    /// The message. With none, each line of standard input is one
+    /// The message body. If omitted, each line of standard input is sent as a message
     #[arg(group = "input", allow_negative_numbers = true)]
     body: Option<OsString>,
 
-    /// Send this whole file as one message, byte for byte; - is standard input
+    /// Send this whole file, unchanged, as one message. Use - for standard input
     #[arg(short, long, group = "input")]
     file: Option<PathBuf>,
 
-    /// Send each line of this file that is not blank
+    /// Send each non-blank line of this file as a message
     #[arg(short, long, group = "input", value_name = "FILE")]
     lines: Option<PathBuf>,
 
-    /// Send a reference to a body that is kept elsewhere
+    /// Send a reference to a body that is stored elsewhere
     #[arg(long, group = "input", value_name = "REFERENCE")]
     body_ref: Option<String>,
 
@@ -61,44 +68,44 @@ pub struct Send {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Message options")]
 pub struct Options {
-    /// Messages with one key go out one at a time, in order
+    /// The ordering key. Messages with the same key are delivered in order, one at a time
     #[arg(short = 'k', long, visible_alias = "key", value_name = "KEY")]
     ordering_key: Option<String>,
 
-    /// A header; give the flag once for each
+    /// A message header. Repeat the flag for more headers
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
     header: Vec<(String, String)>,
 
-    /// A repeat of this key is not stored. Lines get KEY:1, KEY:2 and so on, so a file can be sent
-    /// again
+    /// The dedupe key. A message that repeats a recent key is not stored. Lines get the keys KEY:1,
+    /// KEY:2 and so on, so you can safely resend a file
     #[arg(long, value_name = "KEY")]
     dedupe_key: Option<String>,
 
-    /// Tenants of a queue are served in turn
+    /// The tenant that the message belongs to. A queue delivers to its tenants in turn
     #[arg(long)]
     tenant: Option<String>,
 
-    /// From 0 to 255; higher goes out first
+    /// The priority, from 0 to 255. Higher priorities are delivered first
     #[arg(long)]
     priority: Option<u8>,
 
-    /// Hold it back for this long, such as 30s
+    /// Delay delivery for this long, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     delay: Option<Duration>,
 
-    /// Hold it back until this time, which is within a year and written as 2027-01-31T09:00:00Z
+    /// Delay delivery until this time, such as 2027-01-31T09:00:00Z. It can be at most a year ahead
     #[arg(long, value_name = "TIME", value_parser = units::time, conflicts_with = "delay")]
     at: Option<SystemTime>,
 
-    /// It expires this long after it becomes due
+    /// Expire the message this long after it becomes due
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     ttl: Option<Duration>,
 
-    /// The partition, in place of the key's
+    /// Publish to this partition instead of the one that the ordering key selects
     #[arg(long)]
     partition: Option<u32>,
 
-    /// Check it against this version of the schema, and not the newest
+    /// Validate the message against this schema version instead of the newest
     #[arg(long, value_name = "VERSION")]
     schema_version: Option<u32>,
 }
@@ -155,9 +162,10 @@ struct SendCounts {
 impl Send {
     pub fn run(self) -> Result<()> {
         if self.body.as_ref().is_some_and(|body| body == "-") {
-            let advice = "leave it out to send each line of standard input, or give --file - to send that whole";
+            let advice = "omit it to send each line of standard input, or use --file - to send all \
+                          of standard input as one message";
             return Err(Error::invalid(format!(
-                "- is not taken as a message; {advice}"
+                "- is not accepted as a message body; {advice}"
             )));
         }
         let client = self.remote.connect()?;
@@ -233,7 +241,7 @@ impl Send {
     ) -> Result<()> {
         let path = self.lines.as_deref().unwrap_or(Path::new("-"));
         if self.lines.is_none() && io::stdin().is_terminal() {
-            note("type a message on each line, and Ctrl-D to end");
+            note("type one message per line, and press Ctrl-D to finish");
         }
         let unreadable = |error| cannot("read", path, error);
         let input = BufReader::new(UntilRefused {
@@ -284,7 +292,7 @@ impl Send {
                 print(json_line(&result))?;
             } else if outcome.is_ok() && refused.is_none() {
                 note(format_args!(
-                    "line {line} was stored, though an earlier one failed"
+                    "line {line} was stored, although an earlier line failed"
                 ));
             }
         }
@@ -295,7 +303,7 @@ impl Send {
 fn wait(confirm: &Confirm<Published>) -> Result<Published> {
     match confirm.wait_timeout(LONG_WAIT) {
         Err(error) if error.kind() == ErrorKind::Timeout => {
-            note("still waiting: the queue is full, or the server is out of reach");
+            note("still waiting: the queue is full, or the server is unreachable");
             confirm.wait()
         }
         outcome => outcome,
@@ -343,8 +351,8 @@ pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
     let read =
         open(path).and_then(|input| input.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body));
     if read.map_err(|error| cannot("read", path, error))? > MAX_BODY_BYTES {
-        let advice =
-            "is over 16 MiB, which is the limit for a message; send it with --lines or --body-ref";
+        let advice = "is over 16 MiB, which is the size limit for a message; send it with --lines \
+                      or --body-ref";
         return Err(Error::new(
             ErrorKind::TooLarge,
             format!("{} {advice}", path.display()),

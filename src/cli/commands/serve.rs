@@ -26,10 +26,15 @@ const LOG_TARGET: &str = "tolva::cli::serve";
 
 /// Run the broker.
 ///
-/// Flags override TOLVA_* variables, which override the file given by --config.
+/// Flags override TOLVA_* environment variables, which override the --config file.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva serve --data-dir /var/lib/tolva
+  tolva serve --amqp --kafka --sqs
+  tolva serve --config tolva.toml")]
 pub struct Serve {
-    /// A TOML file of settings, named as these flags are, such as data_dir = "/var/lib/tolva"
+    /// A TOML settings file. Its keys are these flags' names with underscores, such as data_dir =
+    /// "/var/lib/tolva"
     #[arg(long, env = "TOLVA_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -138,7 +143,7 @@ impl Process {
             match broker.close() {
                 Err(error) if error.kind() != ErrorKind::OutcomeUnknown => return Err(error),
                 _ if end == End::Signal => break,
-                _ => tracing::info!(target: LOG_TARGET, "recovering, to go on as a standby"),
+                _ => tracing::info!(target: LOG_TARGET, "recovering, to continue as a standby"),
             }
         }
         tracing::info!(target: LOG_TARGET, "stopped");
@@ -179,7 +184,8 @@ impl Process {
         tracing::info!(target: LOG_TARGET, version, shards, io, %data_dir, "the broker is open");
         let medium = Medium::of(self.settings.data_dir());
         if let Some(risk) = medium.ok().and_then(|(_, it)| it.risk_of_loss()) {
-            tracing::warn!(target: LOG_TARGET, "the data directory {data_dir} will not last. {risk}");
+            tracing::warn!(target: LOG_TARGET, "the data directory {data_dir} is not persistent. \
+                {risk}");
         }
         for url in urls {
             tracing::info!(target: LOG_TARGET, "listening on {url}");

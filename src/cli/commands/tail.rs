@@ -15,18 +15,21 @@ const PAGE_MESSAGES: usize = 500;
 /// How often it looks for partitions that have been added.
 const GROWTH_CHECK: Duration = Duration::from_secs(1);
 
-/// Print a topic's messages as they come, without consuming them.
+/// Print a topic's messages as they arrive, without consuming them.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva tail events
+  tolva tail events --from \"10m ago\" --no-follow")]
 pub struct Tail {
-    /// The topic. A queue shows only what has not been acked first
+    /// The topic. For a queue, messages that are acked before they can be read are not shown
     topic: String,
 
-    /// Where to start: earliest, latest, an offset, a time, or as in "10m ago"
-    /// [default: latest; earliest with --no-follow]
+    /// Where to start: earliest, latest, an offset, a time, or a relative time such as "10m ago"
+    /// [default: latest, or earliest with --no-follow]
     #[arg(long, value_name = "POSITION", value_parser = units::position)]
     from: Option<Position>,
 
-    /// Read this partition alone
+    /// Read only this partition
     #[arg(long)]
     partition: Option<u32>,
 
@@ -34,7 +37,7 @@ pub struct Tail {
     #[arg(short = 'n', long, value_parser = units::count::<u64>)]
     count: Option<u64>,
 
-    /// Stop at the end, and do not wait for more
+    /// Exit at the end of the topic instead of waiting for new messages
     #[arg(long)]
     no_follow: bool,
 

@@ -27,7 +27,9 @@ const COLUMNS: &[Column] = &[
     ("STARTED", "/startedAtMs"),
 ];
 
-/// Watch and stop replays and moves. They go on after a restart of the server.
+/// Watch and stop background tasks (replays and moves).
+///
+/// Tasks run on the server, and continue after a server restart.
 #[derive(clap::Args)]
 pub struct Task {
     #[command(subcommand)]
@@ -39,36 +41,39 @@ pub struct Task {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the tasks that run, and the last that have ended
+    /// List running and recently ended tasks
     #[command(alias = "ls")]
     List,
     /// Show a task
     Show { id: String },
     /// Show a task's progress until it ends
     Watch { id: String },
-    /// Stop a task. What it has moved stays moved
+    /// Stop a task. Messages that were already moved are not moved back
     Stop { id: String },
 }
 
-/// Move messages from a queue to another queue or a topic, with all of their attributes.
+/// Move messages from a queue to another queue or a topic.
 ///
-/// The server does the work, so it goes on if this command is interrupted. Leased messages stay.
+/// Messages keep all of their attributes. Messages in flight are not moved. The move runs on the
+/// server, so it continues if you interrupt this command.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva move jobs jobs-retry --all --rate 100/s")]
 pub struct Move {
-    /// The queue to take them from
+    /// The source queue
     from: String,
 
-    /// The queue or topic to put them in
+    /// The destination queue or topic
     to: String,
 
     #[command(flatten)]
     selection: SelectionArgs,
 
-    /// No more than this many a second
+    /// The maximum number of messages per second
     #[arg(long, value_parser = units::rate)]
     rate: Option<f64>,
 
-    /// Start the task and exit
+    /// Start the task and exit without waiting
     #[arg(long)]
     background: bool,
 
@@ -137,7 +142,9 @@ pub fn wait_for(client: &Client, mut task: Value) -> Result<Value> {
         }
         bar.set_position(done);
         if progressed_at.take_if(|it| it.elapsed() > STALL).is_some() {
-            let advice = format!("its destination may be full; `tolva task stop {id}` stops it");
+            let advice = format!(
+                "its destination may be full; to stop the task, run `tolva task stop {id}`"
+            );
             bar.suspend(|| note(format_args!("task {id} is waiting: {advice}")));
         }
     }

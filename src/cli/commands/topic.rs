@@ -14,8 +14,11 @@ const OFFSET_COLUMNS: &[Column] = &[
     ("END", "/end"),
 ];
 
-/// Create, list, change and empty topics and streams.
+/// Manage topics and streams.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva topic create events --retention limits --max-age 30d --partitions 4
+  tolva topic offsets events")]
 pub struct Topic {
     #[command(subcommand)]
     action: Action,
@@ -28,7 +31,7 @@ pub struct Topic {
 enum Action {
     #[command(flatten)]
     Common(Box<CommonAction<Topic>>),
-    /// Show the offsets that each partition holds
+    /// Show the start and end offset of each partition
     Offsets { topic: String },
 }
 
@@ -46,11 +49,11 @@ impl TopicKind for Topic {
         ("DURABILITY", "/durability"),
     ];
     const HELP: Help = Help {
-        create: "Create a topic, or a stream with --retention limits. One that exists takes the \
-                 settings that are given",
-        list: "List the topics, queues included",
+        create: "Create a topic, or a stream with --retention limits. If it already exists, update \
+                 the settings that you give",
+        list: "List the topics, including queues",
         show: "Show a topic's settings and stats",
-        purge: "Drop every message, for every group",
+        purge: "Drop all messages, for every group",
         delete: "Delete a topic, its groups and its messages",
     };
 

@@ -52,7 +52,7 @@ pub enum CommonAction<K: TopicKind> {
         #[arg(value_name = K::VALUE_NAME)]
         name: String,
     },
-    /// Change the settings that are given
+    /// Change one or more settings
     #[command(aliases = ["change", "update"])]
     Set {
         #[arg(value_name = K::VALUE_NAME)]
@@ -106,19 +106,19 @@ impl<K: TopicKind> CommonAction<K> {
 
 #[derive(clap::Args)]
 pub struct Search {
-    /// Only names that have this text anywhere
+    /// Show only names that contain this text
     #[arg(default_value = "", hide_default_value = true)]
     search: String,
 
-    /// The order; all but name put the largest first
+    /// The sort order. Every order except name puts the largest value first
     #[arg(long, default_value = "name")]
     sort: Sort,
 
-    /// Show up to this many [default: all by name, and 100 in any other order]
+    /// The maximum number of results [default: all when sorted by name, otherwise 100]
     #[arg(short = 'n', long, value_parser = units::count::<usize>)]
     count: Option<usize>,
 
-    /// List those of every namespace
+    /// Include all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 }

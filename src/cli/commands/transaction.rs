@@ -29,7 +29,7 @@ const COLUMNS: &[Column] = &[
     ("ACKS ON", "/acksOn"),
 ];
 
-/// Ack and publish atomically, and commit or roll back what is prepared.
+/// Ack and publish atomically, and commit or roll back prepared transactions.
 #[derive(clap::Args)]
 pub struct Transaction {
     #[command(subcommand)]
@@ -40,38 +40,39 @@ pub struct Transaction {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Run a transaction, whole or not at all
+    /// Run a transaction. Either all of it takes effect or none of it does
     Run {
         #[command(flatten)]
         content: FileArgs,
-        /// An id, so that running it again gives the first outcome
+        /// A transaction id. Running the same id again returns the first result
         #[arg(long)]
         id: Option<String>,
     },
-    /// Make a transaction durable, and keep it out of sight until it is committed
+    /// Prepare a transaction: store it durably, but keep it invisible until it is committed
     Prepare {
         id: String,
         #[command(flatten)]
         content: FileArgs,
-        /// Ask about it if it is still in doubt after this long [default: 1 min]
+        /// Publish a check-back message if the transaction is still undecided after this long
+        /// [default: 1 min]
         #[arg(long, value_parser = units::duration)]
         timeout: Option<Duration>,
-        /// The queue to ask on [default: transactions.in-doubt]
+        /// The queue that receives the check-back message [default: transactions.in-doubt]
         #[arg(long, value_name = "QUEUE")]
         check_back: Option<String>,
     },
-    /// Have a prepared transaction take effect
+    /// Commit a prepared transaction
     Commit(TransactionArgs),
-    /// Drop a prepared transaction
+    /// Roll back a prepared transaction
     Rollback {
         #[command(flatten)]
         named: TransactionArgs,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Show what has become of a transaction
+    /// Show the state of a transaction
     Show(TransactionArgs),
-    /// List the transactions that are prepared
+    /// List prepared transactions
     #[command(alias = "ls")]
     List,
 }
@@ -79,15 +80,15 @@ enum Action {
 #[derive(clap::Args)]
 struct TransactionArgs {
     id: String,
-    /// For an admin: the user whose transaction is meant, if several users have used the id
+    /// The user who owns the transaction. Admins need this if several users have used the same id
     #[arg(long, value_name = "USER")]
     owner: Option<String>,
 }
 
 #[derive(clap::Args)]
 struct FileArgs {
-    /// JSON such as {"acks": [{"queue": "in", "receipts": [...]}], "publishes": [{"queue": "out",
-    /// "messages": [...]}]} [default: standard input]
+    /// A JSON file such as {"acks": [{"queue": "in", "receipts": [...]}], "publishes": [{"queue":
+    /// "out", "messages": [...]}]} [default: standard input]
     file: Option<PathBuf>,
 }
 

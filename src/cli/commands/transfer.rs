@@ -23,8 +23,10 @@ use crate::{Error, ErrorKind, Result};
 /// A request takes no more lines once it is this large.
 const REQUEST_BYTES: usize = 1 << 20;
 
-/// Write the messages of a queue, a group or a topic as JSON lines. They stay where they are.
+/// Export the messages of a queue, group or topic as JSON lines, without removing them.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva export jobs --output jobs.jsonl")]
 pub struct Export {
     #[command(flatten)]
     source: QueueOrGroup,
@@ -40,10 +42,12 @@ pub struct Export {
     remote: Remote,
 }
 
-/// Publish the messages of an export, with their ids, times and other attributes.
+/// Import exported messages, with their ids, times and other attributes.
 ///
-/// Every line is checked before the first is sent.
+/// Every line is validated before any message is sent.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva import jobs jobs.jsonl --rate 1000/s")]
 pub struct Import {
     /// The queue or topic
     queue: String,
@@ -52,7 +56,7 @@ pub struct Import {
     #[arg(default_value = "-")]
     file: PathBuf,
 
-    /// Skip the lines before this one, to go on with an import that was interrupted
+    /// Start at this line, to resume an interrupted import
     #[arg(long, value_name = "N", default_value = "1", value_parser = units::count::<u64>)]
     from_line: u64,
 
@@ -65,7 +69,7 @@ pub struct Import {
 
 #[derive(clap::Args)]
 struct Pace {
-    /// No more than this many messages a second
+    /// The maximum number of messages per second
     #[arg(long, value_parser = units::rate)]
     rate: Option<f64>,
 }
@@ -99,7 +103,7 @@ impl Export {
     fn copy_to_file(&self, client: &Client, path: &Path) -> Result<u64> {
         let unwritable = |error| cannot("write", path, error);
         if path.exists() {
-            let message = format!("{} exists; name a new file", path.display());
+            let message = format!("{} already exists; choose a new file name", path.display());
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         let absolute = std::path::absolute(path).map_err(unwritable)?;
@@ -288,9 +292,10 @@ fn explain_interruption(error: &Error, imported: u64, batch: &VecDeque<Line>) ->
         ErrorKind::Unreachable | ErrorKind::OutcomeUnknown | ErrorKind::Closed | ErrorKind::Failed
     );
     let advice = match is_refused {
-        true => format!("go on with --from-line {first}"),
+        true => format!("resume with --from-line {first}"),
         false => format!(
-            "lines {first} to {last} may be stored too, so --from-line {first} may repeat those"
+            "lines {first} to {last} may also have been stored, so resuming with --from-line \
+             {first} may duplicate them"
         ),
     };
     let done = counted(imported, "message");

@@ -28,34 +28,37 @@ macro_rules! flags {
 }
 
 flags!(TopicFlags, "Storage" {
-    /// How many partitions; the number can only grow
+    /// The number of partitions. It can be increased but not decreased
     partitions = "partitions", "N", count;
-    /// What a confirm waits for
+    /// How safely a message must be stored before its publish is confirmed
     durability = "durability", "LEVEL", one_of(["fsync", "write", "memory"]);
-    /// Keep a message until every group has acked it, or by age and size alone, as a stream does; compacted
-    /// also keeps only the latest message of each key
+    /// How long messages are kept. acked: until every group has acked them. limits: until an age or
+    /// size limit is reached, as in a stream. compacted: like limits, but only the latest message
+    /// of each key is kept
     retention = "retention", "RULE", one_of(["acked", "limits", "compacted"]);
-    /// Drop messages that have been due for this long, such as 7d; or none
+    /// Expire messages this long after they become due, such as 7d. Use `none` for no limit
     max_age = "maxAgeMs", "DURATION", or_none(ms);
-    /// The capacity in messages, such as 100k; or none
+    /// The capacity in messages, such as 100k. Use `none` for no limit
     max_messages = "maxMessages", "N", or_none(count);
-    /// The capacity in bytes, such as 1.5GiB; or none
+    /// The capacity in bytes, such as 1.5GiB. Use `none` for no limit
     max_bytes = "maxBytes", "SIZE", or_none(size);
-    /// Whether leased messages count towards the capacity
+    /// Whether messages in flight count towards the capacity
     counts_leased = "countsLeased", "YES|NO", yes_or_no();
-    /// What a publish does when there is no room
+    /// What happens to a publish when the queue or topic is full
     overflow = "overflow", "POLICY", one_of(["block", "reject", "dropOldest"]);
     /// How long a dedupe key is remembered
     dedupe_window = "dedupeWindowMs", "DURATION", ms;
-    /// How old a message must be before compaction removes it
+    /// The minimum age of a message before compaction can remove it
     compaction_lag = "compactionLagMs", "DURATION", ms;
-    /// The share of new messages at which compaction starts, from 0 to 1
+    /// The fraction of a partition's messages that must be new before compaction starts, from 0 to
+    /// 1
     min_dirty_ratio = "minDirtyRatio", "RATIO", |text: &str| text.trim().parse::<f64>().map(Value::from);
-    /// How long a smaller share waits for compaction; or none
+    /// The longest that compaction waits for --min-dirty-ratio to be reached. Use `none` for no
+    /// limit
     max_compaction_lag = "maxCompactionLagMs", "DURATION", or_none(ms);
-    /// How long compaction keeps a message with a null body
+    /// How long compaction keeps a tombstone (a message with a null body)
     tombstone_age = "tombstoneAgeMs", "DURATION", ms;
-    /// Publishes a second, across all producers; or none
+    /// The maximum publishes per second, across all producers. Use `none` for no limit
     publish_rate = "publishRatePerSec", "RATE", or_none(rate);
     /// A label that groups latency metrics
     tier = "tier", "LABEL", text;
@@ -64,34 +67,39 @@ flags!(TopicFlags, "Storage" {
 flags!(GroupFlags, "Delivery" {
     /// How long a consumer has to settle a message
     lease = "leaseMs", "DURATION", ms;
-    /// Dead-letter a message after this many attempts; or none
+    /// Dead-letter a message after this many attempts. Use `none` for no limit
     max_attempts = "maxAttempts", "N", or_none(count);
-    /// Dead-letter a message that still fails this long after its first attempt; or none
+    /// Dead-letter a message that still fails this long after its first attempt. Use `none` for no
+    /// limit
     max_retry_age = "maxRetryAgeMs", "DURATION", or_none(ms);
-    /// The waits between attempts: doubling, as in 1s..10m, or in turn, as in 5s,1m,1h
+    /// The delays between attempts: a range to double through, such as 1s..10m, or a list of steps,
+    /// such as 5s,1m,1h
     backoff = "backoff", "WAITS", backoff;
-    /// The queue for dead letters; none drops them
+    /// The dead-letter queue. Use `none` to drop dead letters
     dead_letter = "deadLetter", "QUEUE", or_none(text);
-    /// Whether expired messages go there too
+    /// Whether expired messages are dead-lettered
     dead_letter_expired = "deadLetterExpired", "YES|NO", yes_or_no();
-    /// Whether those that dropOldest drops do; it needs --counts-leased no
+    /// Whether messages dropped by dropOldest are dead-lettered. Requires --counts-leased no
     dead_letter_dropped = "deadLetterDropped", "YES|NO", yes_or_no();
-    /// Route dead letters through an exchange instead, with their own routing key or this one; or
-    /// none
+    /// Route dead letters through this exchange instead of to a queue. KEY replaces their routing
+    /// key. Use `none` to turn this off
     dead_letter_exchange = "deadLetterExchange", "EXCHANGE[=KEY]", or_none(exchange_and_key);
-    /// A higher priority counts as this one; or none
+    /// The highest priority. Messages with a higher priority are treated as having this priority.
+    /// Use `none` for no limit
     max_priority = "maxPriority", "N", or_none(count);
-    /// Whether a message may come twice, or be lost
+    /// The delivery guarantee. atLeastOnce may deliver a message twice, and atMostOnce may lose a
+    /// message
     delivery = "delivery", "MODE", one_of(["atLeastOnce", "atMostOnce"]);
-    /// Which messages wait for the one before
+    /// Which messages are delivered in order, one at a time: those with the same key, all messages
+    /// (total), or none
     order = "order", "ORDER", one_of(["key", "total", "none"]);
-    /// The most under lease at once, across all consumers; or none
+    /// The maximum number of messages in flight, across all consumers. Use `none` for no limit
     max_in_flight = "maxInFlight", "N", or_none(count);
-    /// Deliveries a second, across all consumers; or none
+    /// The maximum deliveries per second, across all consumers. Use `none` for no limit
     rate = "ratePerSec", "RATE", or_none(rate);
-    /// The most under lease at once for each tenant; or none
+    /// The maximum number of messages in flight for each tenant. Use `none` for no limit
     tenant_max_in_flight = "tenantMaxInFlight", "N", or_none(count);
-    /// Deliveries a second for each tenant; or none
+    /// The maximum deliveries per second for each tenant. Use `none` for no limit
     tenant_rate = "tenantRatePerSec", "RATE", or_none(rate);
 });
 

@@ -21,13 +21,13 @@ impl FromStr for UrlArgument {
 
 #[derive(clap::Args)]
 pub struct Login {
-    /// The server, as tolva://HOST:PORT, unix:PATH or http://HOST:PORT; with TLS, tolvas:// or
-    /// https://
+    /// The server's address: tolva://HOST:PORT, unix:PATH or http://HOST:PORT. For TLS, use
+    /// tolvas:// or https://
     #[arg(long, global = true, env = "TOLVA_URL", hide_env_values = true, default_value = DEFAULT_URL, display_order = 900)]
     url: UrlArgument,
 
-    /// The user to connect as. Its secret comes from TOLVA_SECRET, where other programs cannot list
-    /// it
+    /// The user to connect as. Put the secret in TOLVA_SECRET, which keeps it out of the process
+    /// list
     #[arg(
         long,
         global = true,
@@ -37,7 +37,7 @@ pub struct Login {
     )]
     user: Option<String>,
 
-    /// A PEM file of the CAs to trust [default: the system's]
+    /// A PEM file of the certificate authorities to trust [default: the system's]
     #[arg(
         long,
         global = true,
@@ -47,7 +47,7 @@ pub struct Login {
     )]
     pub ca_file: Option<PathBuf>,
 
-    /// A PEM file with a certificate to log in with, and its chain
+    /// A PEM file with the client certificate to log in with, and its chain
     #[arg(
         long,
         global = true,
@@ -57,7 +57,7 @@ pub struct Login {
     )]
     client_cert: Option<PathBuf>,
 
-    /// A PEM file with its private key [default: the certificate's file]
+    /// A PEM file with the client certificate's private key [default: the --client-cert file]
     #[arg(
         long,
         global = true,
@@ -67,7 +67,7 @@ pub struct Login {
     )]
     client_key: Option<PathBuf>,
 
-    /// The namespace to work in, which AMQP calls a virtual host [default: the default one]
+    /// The namespace to work in (a virtual host in AMQP) [default: the default namespace]
     #[arg(
         long,
         global = true,

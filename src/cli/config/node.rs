@@ -38,7 +38,8 @@ impl NodeSettings<'_> {
             (None, None, true) => return Ok(None),
             (Some(peer), Some(key_file), false) => (peer, key_file),
             _ => {
-                let message = "--peer, --join and --cluster-key go together; give all or none";
+                let message = "--peer, --join and --cluster-key must be used together; give all \
+                               three or none";
                 return Err(Error::invalid(message));
             }
         };
@@ -67,7 +68,8 @@ fn address(flag: &str, text: &str) -> Result<String> {
     });
     let (host, port) = parts.ok_or_else(|| {
         Error::invalid(format!(
-            "{flag} has {text:?}, which is not a host and a port; write it as 10.0.0.1:7690"
+            "{flag} contains {text:?}, which is not a host and a port; use a form such as \
+             10.0.0.1:7690"
         ))
     })?;
     Ok(format!("{}:{port}", host.to_ascii_lowercase()))

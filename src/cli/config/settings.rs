@@ -30,27 +30,30 @@ const DEFAULT_KAFKA: &str = "127.0.0.1:9092";
 #[derive(clap::Args, Deserialize, Debug, Default, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Where topics and messages are kept [default: ./tolva-data]
+    /// The data directory, where topics and messages are stored [default: ./tolva-data]
     #[arg(long, env = "TOLVA_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
-    /// The cores to run a shard on, such as 0,1 or 4-7 [default: all that the process may use]
+    /// The CPU cores to use, with one shard on each, such as 0,1 or 4-7 [default: all available
+    /// cores]
     #[arg(long, env = "TOLVA_CORES", value_name = "LIST")]
     #[serde(deserialize_with = "as_typed")]
     cores: Option<Cores>,
 
-    /// The memory budget for messages, indexes and requests [default: 512MiB; with over eight
-    /// shards, 64MiB for each, up to a quarter of the machine's or container's memory; at most half]
+    /// The memory budget for messages, indexes and requests [default: 512MiB]
+    ///
+    /// With more than eight shards, the default grows to 64MiB per shard, up to a quarter of the
+    /// machine's or container's memory. The default is never more than half of that memory.
     #[arg(long, env = "TOLVA_MEMORY", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     memory: Option<Size>,
 
-    /// How shards do their I/O: uring or epoll [default: uring where that can be set up]
+    /// The I/O backend: uring or epoll [default: uring if it is available]
     #[arg(long, env = "TOLVA_IO", value_name = "BACKEND")]
     #[serde(deserialize_with = "as_typed")]
     io: Option<IoBackend>,
 
-    /// The address of the HTTP API; port 0 takes any that is free [default: 127.0.0.1:7680]
+    /// The address of the HTTP API. Port 0 selects a free port [default: 127.0.0.1:7680]
     #[arg(long, env = "TOLVA_HTTP", value_name = "ADDR")]
     #[serde(deserialize_with = "as_typed")]
     http: Option<String>,
@@ -60,83 +63,87 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     native: Option<String>,
 
-    /// Speak Amazon SQS too [default address: 127.0.0.1:9324]
+    /// Also serve the Amazon SQS API [default address: 127.0.0.1:9324]
     #[arg(long, env = "TOLVA_SQS", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_SQS)]
     #[serde(deserialize_with = "as_typed")]
     sqs: Option<String>,
 
-    /// Speak AMQP 0-9-1 too, as RabbitMQ does [default address: 127.0.0.1:5672]
+    /// Also serve AMQP 0-9-1, for RabbitMQ clients [default address: 127.0.0.1:5672]
     #[arg(long, env = "TOLVA_AMQP", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_AMQP)]
     #[serde(deserialize_with = "as_typed")]
     amqp: Option<String>,
 
-    /// Serve RabbitMQ's management HTTP API too [default address: 127.0.0.1:15672]
+    /// Also serve RabbitMQ's management HTTP API [default address: 127.0.0.1:15672]
     #[arg(long, env = "TOLVA_RABBITMQ_API", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_RABBITMQ_API)]
     #[serde(deserialize_with = "as_typed")]
     rabbitmq_api: Option<String>,
 
-    /// Speak Kafka too [default address: 127.0.0.1:9092]
+    /// Also serve the Kafka protocol [default address: 127.0.0.1:9092]
     #[arg(long, env = "TOLVA_KAFKA", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_KAFKA)]
     #[serde(deserialize_with = "as_typed")]
     kafka: Option<String>,
 
-    /// Serve the Schema Registry's HTTP API too [default address: 127.0.0.1:8081]
+    /// Also serve the Schema Registry HTTP API [default address: 127.0.0.1:8081]
     #[arg(long, env = "TOLVA_SCHEMA_REGISTRY", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_SCHEMA_REGISTRY)]
     #[serde(deserialize_with = "as_typed")]
     schema_registry: Option<String>,
 
-    /// How much AMQP's delayed exchanges hold for one user [default: 1GiB]
+    /// The maximum size of the messages that AMQP delayed exchanges hold for each user [default:
+    /// 1GiB]
     #[arg(long, env = "TOLVA_AMQP_DELAYED_SIZE", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     amqp_delayed_size: Option<Size>,
 
-    /// The host and port that Kafka clients are told to connect to [default: the address that each
-    /// has reached]
+    /// The host and port to advertise to Kafka clients [default: the address that each client
+    /// connected to]
     #[arg(long, env = "TOLVA_KAFKA_ADVERTISE", value_name = "ADDR")]
     #[serde(deserialize_with = "as_typed")]
     kafka_advertise: Option<String>,
 
-    /// Whether a Kafka client that asks for a missing topic has it made [default: true]
+    /// Whether to create a topic automatically when a Kafka client asks for one that does not exist
+    /// [default: true]
     #[arg(long, env = "TOLVA_KAFKA_AUTO_CREATE", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
     kafka_auto_create: Option<bool>,
 
-    /// The partitions of a topic that a Kafka client makes with no count of its own [default: 1]
+    /// The number of partitions of a new topic when the Kafka client does not specify a number
+    /// [default: 1]
     #[arg(long, env = "TOLVA_KAFKA_PARTITIONS", value_name = "N")]
     kafka_partitions: Option<u32>,
 
-    /// A Unix socket to speak the native protocol on as well
+    /// Also serve the native protocol on this Unix socket
     #[arg(long, env = "TOLVA_UNIX", value_name = "PATH")]
     unix: Option<PathBuf>,
 
-    /// In a cluster: the address that this node listens on for the others, and that they reach it by
+    /// This node's cluster address. The node listens on it, and the other nodes connect to it
     #[cfg(feature = "cluster")]
     #[arg(long, env = "TOLVA_PEER", value_name = "HOST:PORT")]
     #[serde(deserialize_with = "as_typed")]
     peer: Option<String>,
 
-    /// The peer addresses of the cluster's nodes, which may include this one's
+    /// The peer addresses of the cluster's nodes. The list may include this node
     #[cfg(feature = "cluster")]
     #[arg(long, env = "TOLVA_JOIN", value_name = "A,B,C", value_delimiter = ',')]
     #[serde(deserialize_with = "as_list")]
     join: Vec<String>,
 
-    /// The file with the secret that the cluster's nodes share
+    /// The file that contains the secret shared by the cluster's nodes
     #[cfg(feature = "cluster")]
     #[arg(long, env = "TOLVA_CLUSTER_KEY", value_name = "FILE")]
     cluster_key: Option<PathBuf>,
 
-    /// How long the primary may be silent before the others begin to replace it. Give every node the
-    /// same, and more for slow networks or disks [default: 400ms]
+    /// How long the primary may be silent before the other nodes start an election. Use the same
+    /// value on every node, and raise it for slow networks or disks [default: 400ms]
     #[cfg(feature = "cluster")]
     #[arg(long, env = "TOLVA_ELECTION_TIMEOUT", value_name = "DURATION")]
     #[serde(deserialize_with = "as_typed")]
     election_timeout: Option<Span>,
 
-    /// The users file, as `tolva user` writes it. With none, anyone who can connect may do anything
+    /// The users file, managed with `tolva user`. Without it, anyone who can connect has full
+    /// access
     #[arg(long, env = "TOLVA_USERS", value_name = "FILE")]
     users: Option<PathBuf>,
 
-    /// Listen beyond loopback although there are no users
+    /// Allow listening on non-loopback addresses without a users file
     #[arg(long, env = "TOLVA_INSECURE", value_name = "YES|NO", num_args = 0..=1, default_missing_value = "yes", require_equals = true, value_parser = BoolishValueParser::new())]
     insecure: Option<bool>,
 
@@ -146,24 +153,27 @@ pub struct Settings {
     #[arg(num_args = 0..=1, default_missing_value = "yes", require_equals = true)]
     disk_encrypted: Option<bool>,
 
-    /// A PEM file with the server's certificate and its chain. Every TCP listener then speaks TLS
-    /// alone
+    /// A PEM file with the server's certificate and its chain. When this is set, every TCP listener
+    /// requires TLS
     #[arg(long, env = "TOLVA_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
 
-    /// A PEM file with its private key
+    /// A PEM file with the private key of the server's certificate
     #[arg(long, env = "TOLVA_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
 
-    /// A PEM file of the CAs that sign client certificates. A client may then log in with one
+    /// A PEM file of the certificate authorities that sign client certificates. This lets clients
+    /// log in with a certificate
     #[arg(long, env = "TOLVA_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
 
-    /// A file of definitions to apply before any client is served. It deletes nothing
+    /// A definitions file to apply at start-up, before clients are served. Applying it never
+    /// deletes anything
     #[arg(long, env = "TOLVA_DEFINITIONS", value_name = "FILE")]
     definitions: Option<PathBuf>,
 
-    /// A name that browsers and HTTP clients know this server by; may be repeated
+    /// A host name that browsers and HTTP clients may use for this server. Repeat the flag for more
+    /// names
     #[arg(
         long,
         env = "TOLVA_ALLOW_HOST",
@@ -173,46 +183,48 @@ pub struct Settings {
     #[serde(deserialize_with = "as_list")]
     allow_host: Vec<String>,
 
-    /// The most connections at once [default: 16384, or what `ulimit -n` leaves room for]
+    /// The maximum number of open connections [default: 16384, or fewer if `ulimit -n` is too low]
     #[arg(long, env = "TOLVA_MAX_CONNECTIONS", value_name = "N")]
     #[serde(deserialize_with = "as_typed")]
     max_connections: Option<usize>,
 
-    /// How long a TLS handshake, a greeting or the head of a request may take [default: 10s]
+    /// The time limit for a TLS handshake, a protocol handshake or a request's headers [default:
+    /// 10s]
     #[arg(long, env = "TOLVA_HANDSHAKE_TIMEOUT", value_name = "DURATION")]
     #[serde(deserialize_with = "as_typed")]
     handshake_timeout: Option<Span>,
 
-    /// How long an HTTP or SQS client may be silent, and an AMQP client may leave its data unread
-    /// [default: 2m]
+    /// How long an HTTP or SQS client may be idle, and how long an AMQP client may leave data
+    /// unread [default: 2m]
     #[arg(long, env = "TOLVA_IDLE_TIMEOUT", value_name = "DURATION")]
     #[serde(deserialize_with = "as_typed")]
     idle_timeout: Option<Span>,
 
-    /// How long a shard with no work looks for more before it sleeps [default: 50us, while
-    /// work mostly comes that soon]
+    /// How long an idle shard polls for work before it sleeps [default: 50us, and only while work
+    /// usually arrives within that time]
     #[arg(long, env = "TOLVA_SPIN", value_name = "DURATION")]
     #[serde(deserialize_with = "as_typed")]
     spin: Option<Span>,
 
-    /// The most that a partition takes in before the next has its turn [default: 32KiB]
+    /// The maximum size of a batch of publishes to one partition, before the shard serves the next
+    /// partition [default: 32KiB]
     #[arg(long, env = "TOLVA_BATCH_SIZE", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     batch_size: Option<Size>,
 
-    /// How much of its newest durable messages each shard keeps in memory [default: an eighth of
-    /// the budget, shared]
+    /// The memory that each shard uses to cache its newest durable messages [default: an eighth of
+    /// the memory budget, divided between the shards]
     #[arg(long, env = "TOLVA_RING_SIZE", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     ring_size: Option<Size>,
 
-    /// The length of each journal file [default: 16MiB, or less on a small file system]
+    /// The size of each journal file [default: 16MiB, or less on a small file system]
     #[arg(long, env = "TOLVA_JOURNAL_SIZE", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     journal_size: Option<Size>,
 
-    /// A core's own spin, batch_size, ring_size or journal_size, as in 3:spin=5ms,batch_size=8KiB;
-    /// may be repeated
+    /// Override spin, batch_size, ring_size or journal_size for specific cores, such as
+    /// 3:spin=5ms,batch_size=8KiB. Repeat the flag for more overrides
     #[arg(
         long,
         env = "TOLVA_CORE",
@@ -222,12 +234,12 @@ pub struct Settings {
     #[serde(deserialize_with = "tuning::tables")]
     core: Vec<CoreOverride>,
 
-    /// The least that is logged: error, warn, info, debug, trace or off [default: info]
+    /// The log level: error, warn, info, debug, trace or off [default: info]
     #[arg(long, env = "TOLVA_LOG_LEVEL", value_name = "LEVEL")]
     #[serde(deserialize_with = "as_typed")]
     log_level: Option<LevelFilter>,
 
-    /// How the log is written: text, or json for one object a line [default: text]
+    /// The log format: text, or json for one object per line [default: text]
     #[arg(long, env = "TOLVA_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(deserialize_with = "as_typed")]
     log_format: Option<LogFormat>,
@@ -236,7 +248,7 @@ pub struct Settings {
 /// The data directory of a command that works on one without a broker.
 #[derive(clap::Args)]
 pub struct DataDir {
-    /// Where topics and messages are kept
+    /// The data directory, where topics and messages are stored
     #[arg(long = "data-dir", env = "TOLVA_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub path: PathBuf,
 }
@@ -375,7 +387,7 @@ impl Settings {
         };
         if path.metadata().is_ok_and(|it| it.mode() & 0o006 != 0) {
             tracing::warn!(
-                "every user of this machine can get at {}; run `chmod 600` on it",
+                "every user of this machine can access {}; run `chmod 600` on it",
                 path.display()
             );
         }
@@ -396,7 +408,7 @@ impl Settings {
             )),
             (None, None) => Ok(None),
             _ => Err(Error::invalid(
-                "--tls-cert and --tls-key go together; give both or neither",
+                "--tls-cert and --tls-key must be used together; give both or neither",
             )),
         }
     }
@@ -513,7 +525,9 @@ pub fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     }
     let text = text_of(toml::Value::deserialize(source)?);
     let text = text.ok_or_else(|| {
-        serde::de::Error::custom("write the value in quotes, as it would follow its flag")
+        serde::de::Error::custom(
+            "write the value in quotes, in the same form as for the command-line flag",
+        )
     })?;
     text.trim()
         .parse()
@@ -573,7 +587,7 @@ impl FromStr for Cores {
         let ranges = text.split(',').map(range).collect::<Option<Vec<_>>>();
         Ok(Self(
             ranges
-                .ok_or("write cores as in 0,1 or 4-7")?
+                .ok_or("expected a list of cores, such as 0,1 or 4-7")?
                 .into_iter()
                 .flatten()
                 .map(usize::from)
@@ -640,7 +654,7 @@ mod tests {
             ("memory = \"lots\"", "1.5GiB"),
             ("memory = 1.5", "in quotes"),
             ("spin = 50", "needs a unit"),
-            ("core = 3", "`cores` chooses the cores"),
+            ("core = 3", "to choose which cores run shards, use `cores`"),
             ("[core.first]", "0,1 or 4-7"),
             ("core.3 = \"5ms\"", "such as [core.3]"),
             ("core.3.ring = 1", "did you mean \"ring_size\"?"),

@@ -47,8 +47,8 @@ impl FromStr for CoreOverride {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str =
-            "write a core's settings as in 3:spin=5ms,batch_size=8KiB; --cores chooses the cores";
+        const FORM: &str = "expected CORES:SETTINGS, such as 3:spin=5ms,batch_size=8KiB; to choose \
+                            which cores run shards, use --cores";
         let (cores, pairs) = text.split_once(':').ok_or(FORM)?;
         let entry = |pair: &str| {
             pair.split_once('=')
@@ -75,7 +75,7 @@ pub fn tables<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<CoreOverride>,
         type Value = BTreeMap<Cores, CoreSettings>;
 
         fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-            out.write_str("a table such as [core.3]; `cores` chooses the cores")
+            out.write_str("a table such as [core.3]; to choose which cores run shards, use `cores`")
         }
 
         fn visit_map<A: serde::de::MapAccess<'de>>(
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn mistaken_flag_names_the_fix() {
         for (typed, fix) in [
-            ("3", "--cores chooses"),
+            ("3", "to choose which cores run shards, use --cores"),
             ("3:spin", "3:spin=5ms"),
             ("all:spin=1ms", "0,1 or 4-7"),
             ("3:spn=1ms", "did you mean \"spin\"?"),

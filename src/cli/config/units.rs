@@ -11,22 +11,25 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .split(|it: char| !it.is_alphabetic())
         .any(|unit| unit == "M")
     {
-        return Err("M could mean minutes or months; write it as in 6min or 6months".to_owned());
+        return Err(
+            "M could mean minutes or months; spell out the unit, such as 6min or 6months"
+                .to_owned(),
+        );
     }
     let text = text.trim().to_lowercase();
     if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
         return Err(format!(
-            "a duration needs a unit, as in {text}s or {text}ms"
+            "a duration needs a unit, such as {text}s or {text}ms"
         ));
     }
     humantime::parse_duration(&text)
-        .map_err(|error| format!("{error}; write a duration as in 500ms, 30s or 2 min"))
+        .map_err(|error| format!("{error}; expected a duration such as 500ms, 30s or 2 min"))
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
     let size = text.trim().parse::<bytesize::ByteSize>();
     size.map(|size| size.as_u64())
-        .map_err(|_| "write a size as in 100, 16KiB or 1.5GiB".to_owned())
+        .map_err(|_| "expected a size such as 100, 16KiB or 1.5GiB".to_owned())
 }
 
 /// A whole number above zero: `500000`, `500_000`, `500,000`, `500k` or `1.5M`.
@@ -47,7 +50,7 @@ pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let count = scaled
         .or_else(|| text.parse().ok())
         .filter(|count| *count > 0);
-    let count = count.ok_or("write a whole number above 0, as in 16, 10000 or 500k")?;
+    let count = count.ok_or("expected a whole number above 0, such as 16, 10000 or 500k")?;
     T::try_from(count).map_err(|_| "the number is too large".to_owned())
 }
 
@@ -59,7 +62,7 @@ pub fn rate(text: &str) -> Result<f64, String> {
         .ok()
         .or_else(|| count::<u32>(text).ok().map(f64::from));
     rate.filter(|rate| rate.is_finite() && *rate > 0.0)
-        .ok_or_else(|| "write a rate above 0, as in 0.5, 100/s or 10k".into())
+        .ok_or_else(|| "expected a rate above 0, such as 0.5, 100/s or 10k".into())
 }
 
 /// Parses a time. It must include a zone, because a guess could be wrong by hours.
@@ -74,7 +77,8 @@ pub fn time(text: &str) -> Result<SystemTime, String> {
     timestamp
         .and_then(|timestamp| timestamp.try_into().ok())
         .ok_or_else(|| {
-            "write a time with its zone, as in 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00"
+            "expected a time with a time zone, such as 2030-01-31T09:00:00Z or \
+             2030-01-31T10:00:00+01:00"
                 .into()
         })
 }
@@ -94,9 +98,13 @@ pub fn position(typed: &str) -> Result<Position, String> {
         "0" => Ok(Position::Offset(0)),
         _ if text.contains(':') => time(&text).map(Position::from),
         // As a count, `5m` is five million, and a seek there would skip the whole backlog.
-        _ if duration(&text).is_ok() => Err(format!("write \"{text} ago\" for a time, or an offset in digits")),
+        _ if duration(&text).is_ok() => Err(format!(
+            "write \"{text} ago\" for a time, or an offset in digits"
+        )),
         _ => count(&text).map(Position::Offset).map_err(|_| {
-            "write earliest, latest, an offset, a time such as 2030-01-31T09:00:00Z, or as in \"10m ago\"".into()
+            "expected earliest, latest, an offset, a time such as 2030-01-31T09:00:00Z, or a \
+             relative time such as \"10m ago\""
+                .into()
         }),
     }
 }

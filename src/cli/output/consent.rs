@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 
 #[derive(clap::Args)]
 pub struct Consent {
-    /// Do not ask before removing anything. It asks only on a terminal
+    /// Do not ask for confirmation. The command only asks when standard input is a terminal
     #[arg(short, long)]
     yes: bool,
 }

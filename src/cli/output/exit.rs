@@ -10,10 +10,17 @@ use crate::{Error, ErrorKind};
 pub const NOTHING_RECEIVED: u8 = 6;
 pub const INCOMPLETE_BACKUP: u8 = 9;
 
-pub const CODES: &str = "Client commands exit with 0 on success, 2 for a wrong argument, 3 if what they name is \
-                         missing, 4 if the server is out of reach, 5 if the queue is full, 6 if recv got nothing, 7 \
-                         if a message is unroutable, 8 for wrong credentials or a missing right, 9 if a backup is \
-                         incomplete, and otherwise 1.";
+pub const CODES: &str = "Exit codes of client commands:
+  0  Success
+  1  Any failure that is not listed here
+  2  An argument is invalid
+  3  The queue, topic or other named item does not exist
+  4  The server is unreachable
+  5  The queue or disk is full, or the publish rate limit is reached
+  6  `tolva recv` received no message
+  7  The message is unroutable
+  8  The credentials are wrong, or the user lacks a right
+  9  The backup is incomplete";
 
 pub fn failed(error: Error) -> ExitCode {
     note(format_args!("error: {}", reworded(&error.to_string())));

@@ -126,20 +126,21 @@ impl Display for Findings {
         if self.faults.iter().any(|fault| fault.file == "catalog") {
             writeln!(
                 f,
-                "the catalog is damaged: settings may be old or the defaults, and empty topics may be gone"
+                "the catalog is damaged: settings may be out of date or reset to their defaults, \
+                 and empty topics may be lost"
             )?;
             writeln!(
                 f,
-                "exchanges and bindings may be gone too, or be back after they were removed"
+                "exchanges and bindings may also be lost, and deleted ones may reappear"
             )?;
         }
         for Name { topic, group } in &self.made_up_names {
             match group {
                 Some(group) => writeln!(
                     f,
-                    "a group of {topic:?} has lost its name, and gets {group:?}"
+                    "a group of {topic:?} has lost its name; its new name is {group:?}"
                 )?,
-                None => writeln!(f, "a topic has lost its name, and gets {topic:?}")?,
+                None => writeln!(f, "a topic has lost its name; its new name is {topic:?}")?,
             }
         }
         self.losses.iter().try_for_each(|loss| loss.fmt(f))?;
@@ -160,7 +161,8 @@ impl Display for Findings {
             Some(folder) => {
                 write!(
                     f,
-                    "repaired {faults}, and kept {contents}. The originals and this list are in {folder}"
+                    "repaired {faults}, and kept {contents}. The original files and this report \
+                     are in {folder}"
                 )
             }
         }
@@ -180,8 +182,8 @@ impl Display for Loss {
             self.topic, self.partition
         )?;
         for (verdict, ranges) in [
-            ("gone", &self.gone),
-            ("gone, if there were any", &self.maybe_gone),
+            ("lost", &self.gone),
+            ("lost, if they existed", &self.maybe_gone),
         ] {
             let mut shown =
                 Vec::from_iter(ranges.iter().take(SHOWN_RANGES).map(Offsets::to_string));
@@ -194,7 +196,7 @@ impl Display for Loss {
             }
         }
         if self.may_repeat {
-            writeln!(f, "  acks may be lost, so messages may come again")?;
+            writeln!(f, "  acks may be lost, so messages may be delivered again")?;
         }
         Ok(())
     }

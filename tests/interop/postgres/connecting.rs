@@ -73,7 +73,7 @@ fn a_server_that_cannot_prove_who_it_is_is_refused() {
             "127.0.0.1",
             "sslmode=verify-full&sslrootcert=ca.crt",
             4,
-            "connect by a name that the certificate has",
+            "connect with a host name that is in the certificate",
         ),
         (
             "localhost",
@@ -110,7 +110,7 @@ fn a_server_that_cannot_prove_who_it_is_is_refused() {
             "localhost",
             "sslrootcert=password",
             2,
-            "holds no certificate",
+            "contains no certificate",
         ),
     ] {
         let ran = finish(rig.command(&[&url(&rig, host, parameters)]));

@@ -18,7 +18,8 @@ fn a_row_that_cannot_be_published_holds_its_key_and_no_other() {
     rig.wait_until_left(&[2, 3, 4, 5, 6]);
     logs(
         &relay,
-        "row 2 is held, and its key with it: the body is 16777217 bytes; the limit is 16 MiB",
+        "row 2 is held, which also blocks later rows with its key: \
+         the body is 16777217 bytes; the limit is 16 MiB",
     );
     rig.wait_until(
         "SELECT attempts > 1 AND error LIKE 'headers must be an object%' FROM outbox WHERE id = 4",

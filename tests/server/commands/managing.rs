@@ -32,7 +32,7 @@ fn queue_is_changed_paused_purged_and_deleted() {
     shell
         .run("queue set jobs --partitions 2")
         .exits(0, &["warning: adding partitions"]);
-    shell.run("queue create jobs").exits(0, &["exists already"]);
+    shell.run("queue create jobs").exits(0, &["already exists"]);
     shell.pipe("a\nb\n", "send jobs").exits(0, &[]);
     shell.run("queue pause jobs").exits(0, &["paused"]);
     shell.run("recv jobs").exits(6, &[]);
@@ -43,7 +43,7 @@ fn queue_is_changed_paused_purged_and_deleted() {
     shell.run("recv jobs").exits(0, &[]);
     shell
         .run("queue purge jobs")
-        .exits(0, &["purged 1 message of"]);
+        .exits(0, &["purged 1 message from"]);
     shell.run("queue delete jobs").exits(0, &["deleted"]);
     assert_eq!(shell.run("queue --json list").json(), json!({"queues": []}));
 }

@@ -117,7 +117,9 @@ fn message_is_found_shown_moved_and_cancelled() {
         &["STATE", "delayed", "ready"],
     );
 
-    shell.run("move jobs later").exits(2, &["which messages"]);
+    shell
+        .run("move jobs later")
+        .exits(2, &["no messages were selected"]);
     shell
         .run(&format!("move jobs later {id}"))
         .exits(0, &["moved 1 message"]);

@@ -22,9 +22,10 @@ fn exchange_is_made_bound_used_and_deleted() {
     );
     assert_eq!(shell.output("exchange route orders eu.paid"), "jobs\n");
 
-    shell
-        .run("exchange send orders eu.placed m")
-        .exits(7, &["\"eu.placed\", to no topic"]);
+    shell.run("exchange send orders eu.placed m").exits(
+        7,
+        &["no route for this message, whose routing key is \"eu.placed\""],
+    );
     let sent = shell
         .pipe(
             "whole\nfile",
@@ -74,7 +75,7 @@ fn headers_other_exchanges_and_alternates_have_flags() {
     shell.output("exchange set docs --alternate none");
     assert_eq!(
         shell.output("exchange route docs -H fileType=png"),
-        "it is unroutable\n"
+        "the message is unroutable\n"
     );
     assert_eq!(shell.output("exchange route docs -H urgent=no"), "jobs\n");
     shell

@@ -12,12 +12,12 @@ fn schema_is_added_enforced_shown_and_deleted() {
         .exits(0, &["schema version 1"]);
     shell
         .run("send jobs {}")
-        .exits(2, &["at /id: it is required"]);
+        .exits(2, &["at /id: this property is required"]);
 
     let stricter = r#"{"required": ["id", "name"]}"#;
     shell
         .pipe(stricter, "schema add jobs -")
-        .exits(2, &["give --format"]);
+        .exits(2, &["use --format"]);
     shell
         .pipe(stricter, "schema add jobs - --format jsonSchema")
         .exits(1, &["not backward compatible", "at /name"]);
@@ -39,7 +39,7 @@ fn schema_is_added_enforced_shown_and_deleted() {
         .exits(0, &["deleted schema version 1"]);
     shell
         .run("schema show jobs 1")
-        .exits(3, &["its newest is 2"]);
+        .exits(3, &["the newest version is 2"]);
     shell
         .run("schema delete jobs --all")
         .exits(0, &["deleted every"]);
@@ -61,7 +61,7 @@ fn protobuf_change_that_alters_meaning_is_refused() {
         "optional int32 tries = 2 [default = 3];",
         "LOST = 1; PAID = 2;",
     )
-    .exits(1, &["at /state", "numbers LOST 1"]);
+    .exits(1, &["at /state", "LOST is 1 in the reader"]);
     add("optional int32 tries = 2 [default = 5];", values).exits(1, &["at /tries", "default is 3"]);
     add("reserved 2;", values).exits(0, &["version 2"]);
     add("optional string note = 2;", values).exits(1, &["at /note", "reserves the number 2"]);
@@ -92,7 +92,7 @@ fn file_is_read_however_it_was_saved() {
     );
     shell
         .run("schema add jobs job.json")
-        .exits(2, &["give --format avro"]);
+        .exits(2, &["use --format avro"]);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn imports_are_gathered_from_the_tree_and_from_included_folders() {
         .exits(3, &["shop/line.proto"]);
     shell
         .run("schema add jobs api/shop/job.proto -I gone")
-        .exits(2, &["not a folder"]);
+        .exits(2, &["not a directory"]);
 }
 
 #[test]

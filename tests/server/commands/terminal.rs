@@ -82,6 +82,6 @@ fn a_backup_is_not_written_to_a_terminal() {
     let shown = Shell::new().on_terminal("backup -", "");
     assert_eq!(
         shown,
-        "error: a backup holds raw bodies; send it to a file or a pipe, not a terminal\n"
+        "error: a backup is binary data; send it to a file or a pipe, not a terminal\n"
     );
 }

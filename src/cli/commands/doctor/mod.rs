@@ -16,18 +16,22 @@ use crate::Result;
 use crate::cli::config::settings::Settings;
 use crate::cli::output::json_line;
 
-/// Check that this machine suits the broker, and say what to change.
+/// Check whether this machine is set up well for the broker, and suggest changes.
 ///
-/// Run it as the broker's user and with the flags of `tolva serve`. It changes nothing, and is safe
-/// beside a running broker. It exits with 0 if all is well, 1 if the broker cannot run, and 3 if it
-/// can but something should change.
+/// Run this command as the broker's user, with the same flags as `tolva serve`. It changes nothing,
+/// and is safe to run while the broker is running.
+///
+/// The exit code is 0 if there are no problems, 1 if the broker cannot run, and 3 if the broker can
+/// run but something should be changed.
 #[derive(clap::Args)]
+#[command(after_long_help = "Example:
+  tolva doctor --data-dir /var/lib/tolva --cores 0-3")]
 pub struct Doctor {
-    /// Print one JSON object in place of the table
+    /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
 
-    /// The broker's TOML file of settings
+    /// The broker's TOML settings file
     #[arg(long, env = "TOLVA_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -84,8 +88,8 @@ fn table(findings: &[Finding], status: Status) -> String {
     }
     table += match status {
         Status::Ok => "\nNothing needs to change.",
-        Status::Warn => "\nThe broker can run here. To change:",
-        Status::Fail => "\nThe broker cannot run here as it is. To change:",
+        Status::Warn => "\nThe broker can run here. Recommended changes:",
+        Status::Fail => "\nThe broker cannot run here. Make these changes:",
     };
     for (check, advice) in findings
         .iter()

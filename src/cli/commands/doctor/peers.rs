@@ -38,7 +38,7 @@ pub fn check(config: NodeConfig, core: usize) -> Result<Vec<Finding>> {
     let (thread, _) = spawn_executor(core, None, read, |_| ())?;
     thread.join().ok();
     let readings = readings.try_recv();
-    let readings = readings.map_err(|_| Error::invalid("the other nodes could not be called"))?;
+    let readings = readings.map_err(|_| Error::invalid("cannot contact the other nodes"))?;
     Ok(evaluate(&readings, election))
 }
 
@@ -65,7 +65,8 @@ fn evaluate(readings: &[Reading], election: Duration) -> Vec<Finding> {
         let finding = Finding::new("peer", format!("{address} answers in {:.1?}", answer.took));
         if let Some((other, _)) = answers().find(|(_, it)| it.cluster != answer.cluster) {
             finding.fail(format!(
-                "{address} and {other} are nodes of different clusters; give --join the nodes of one"
+                "{address} and {other} are nodes of different clusters; list only one cluster's \
+                 nodes in --join"
             ))
         } else if answer.took > election / 2 {
             finding.warn(format!(
@@ -85,19 +86,20 @@ fn failed_call(address: &str, error: &CallError) -> Finding {
     match error {
         CallError::Unreachable(_) => Finding::new("peer", format!("{address} does not answer"))
             .warn(format!(
-                "{cause}; start it, or open its port to this machine"
+                "{cause}; start that node, or open its port to this machine"
             )),
         _ => Finding::new("peer", format!("{address} refuses this node")).fail(cause.to_string()),
     }
 }
 
 fn clock(address: &str, offset_ms: i64) -> Finding {
-    let found = format!("the furthest from this machine's is {address}'s, by {offset_ms:+} ms");
+    let found =
+        format!("the largest offset from this machine's clock is {offset_ms:+} ms, on {address}");
     let finding = Finding::new("clock", found);
     match offset_ms.unsigned_abs() > MAX_CLOCK_OFFSET_MS {
         true => finding.warn(
-            "set every node's clock by NTP; a node that is more than 5 s from the majority does \
-             not become the primary",
+            "synchronise every node's clock with NTP; a node whose clock differs from the majority \
+             by more than 5 s cannot become the primary",
         ),
         false => finding,
     }

@@ -92,10 +92,12 @@ impl Database {
             let advice = match error.code() {
                 Some(&SqlState::INVALID_PASSWORD) => "check the user, and the password in the URL or in PGPASSWORD",
                 _ if cause.contains("password missing") => "set PGPASSWORD",
-                _ if cause.contains("not valid for name") => "connect by a name that the certificate has",
+                _ if cause.contains("not valid for name") => "connect with a host name that is in \
+                    the certificate",
                 _ if cause.contains("UnsupportedCertVersion") || cause.contains("CaUsedAsEndEntity") => {
-                    "give the server a certificate that has a subject alternative name and is not a CA's, or use \
-                     sslmode=verify-ca with its issuer as sslrootcert=FILE"
+                    "give the server a certificate that has a subject alternative name and is not \
+                     a CA certificate, or use sslmode=verify-ca with its issuer as \
+                     sslrootcert=FILE"
                 }
                 _ if cause.to_lowercase().contains("expired") && cause.contains("certificate") => {
                     "renew the server's certificate"
@@ -103,8 +105,9 @@ impl Database {
                 _ if cause.contains("certificate") => {
                     "give the server's CA, and any intermediate ones, as sslrootcert=FILE in the URL"
                 }
-                _ if cause.contains("TLS") => "set up TLS on the server, or add sslmode=disable to go without",
-                _ => "check the URL, and that PostgreSQL takes connections there",
+                _ if cause.contains("TLS") => "set up TLS on the server, or add sslmode=disable to \
+                    connect without TLS",
+                _ => "check the URL, and that PostgreSQL accepts connections at that address",
             };
             Error::new(ErrorKind::Unreachable, format!("cannot connect to {self}: {cause}; {advice}"))
         })

@@ -52,20 +52,23 @@ use crate::{Error, Result};
 /// own sequence numbers, which do not depend on the dedupe window.
 const BROKER_PATIENCE: Duration = Duration::from_mins(10);
 
-/// Publish the rows of a PostgreSQL outbox table, and delete each once it is confirmed.
+/// Publish the rows of a PostgreSQL outbox table, and delete each row once it is confirmed.
 ///
-/// Create the table with `tolva relay --ddl | psql`. Of several relays on one table, one works and
-/// the others stand by.
+/// If several relays use the same table, one is active and the others stand by.
 ///
-/// It stops with the cause if row-level security, a trigger or a rule keeps it from reading or
-/// deleting every row, or if it is connected through a pooler in transaction mode.
+/// The relay stops with an error if row-level security, a trigger or a rule prevents it from
+/// reading or deleting every row. It also stops if it is connected through a connection pooler in
+/// transaction mode.
 ///
-/// SIGINT or SIGTERM stops it once what it has sent is confirmed and deleted. A second one stops it
-/// at once.
+/// On SIGINT or SIGTERM, the relay stops after the rows that it has sent are confirmed and deleted.
+/// A second signal stops it immediately.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva relay --ddl | psql shop
+  tolva relay postgres://relay@localhost/shop")]
 pub struct Relay {
-    /// The database, as postgres://USER@HOST:PORT/NAME?sslmode=MODE&sslrootcert=FILE. PGPASSWORD
-    /// may hold the password
+    /// The database URL, as postgres://USER@HOST:PORT/NAME?sslmode=MODE&sslrootcert=FILE. You can
+    /// put the password in PGPASSWORD
     #[arg(
         env = "TOLVA_DATABASE_URL",
         hide_env_values = true,
@@ -73,20 +76,20 @@ pub struct Relay {
     )]
     database: Option<String>,
 
-    /// The outbox, as NAME or SCHEMA.NAME
+    /// The outbox table, as NAME or SCHEMA.NAME
     #[arg(long, default_value = "outbox")]
     table: Table,
 
-    /// Print the SQL that creates the table, with a body of this type, and exit
+    /// Print the SQL that creates the table, with a body column of this type, and exit
     #[arg(long, value_name = "TYPE", num_args = 0..=1, default_missing_value = "text")]
     ddl: Option<BodyType>,
 
-    /// Look for rows this often when no NOTIFY comes
+    /// How often to check for new rows when no NOTIFY arrives
     #[arg(long, default_value = "1s", value_name = "DURATION", value_parser = units::duration)]
     poll: Duration,
 
-    /// How long this relay may hang before PostgreSQL ends its session, so that another can take
-    /// over
+    /// How long this relay may be unresponsive before PostgreSQL ends its session, so that another
+    /// relay can take over
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = units::duration)]
     takeover: Duration,
 
@@ -150,7 +153,10 @@ fn stop_on_signals() -> Result<Arc<AtomicBool>> {
         let mut signals = signals.forever();
         signals.next();
         flag.store(true, Ordering::Relaxed);
-        tracing::info!("stopping once what was sent is confirmed; signal again to stop at once");
+        tracing::info!(
+            "stopping after the sent rows are confirmed; send the signal again to stop \
+             immediately"
+        );
         signals.next();
         std::process::exit(1);
     });

@@ -95,7 +95,7 @@ impl RelayLoop {
                 break;
             }
             if !std::mem::replace(&mut is_standing_by, true) {
-                tracing::info!("standing by: another relay has {}", self.location);
+                tracing::info!("standing by: another relay is active on {}", self.location);
             }
             self.sleep(LOCK_RETRY);
         }
@@ -140,7 +140,7 @@ impl RelayLoop {
         }
         let rows = counted(in_doubt as u64, "row");
         let advice =
-            "start a relay within the topics' dedupe window, and none will be stored twice";
+            "start a relay within the topics' dedupe window so that no row is stored twice";
         let message = format!("stopped with {rows} sent and not deleted; {advice}");
         match misconfiguration {
             Some(error) => {
@@ -175,13 +175,13 @@ fn record(
         outbox.hold(refused)?;
         for (row, reason) in refused.iter().take(LOGGED_REFUSALS) {
             tracing::warn!(
-                "row {} is held, and its key with it: {}",
+                "row {} is held, which also blocks later rows with its key: {}",
                 row.id,
                 escaped(reason, &[])
             );
         }
         if let unlogged @ 1.. = refused.len().saturating_sub(LOGGED_REFUSALS) {
-            tracing::warn!("{unlogged} more are held; see the table's error column");
+            tracing::warn!("{unlogged} more rows are held; see the table's error column");
         }
         refused.clear();
     }

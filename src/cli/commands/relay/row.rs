@@ -89,7 +89,8 @@ impl StoredRow {
             let advice = "correct it, or use a bytea body for binary data";
             text.into_utf8().ok_or_else(|| {
                 Error::invalid(format!(
-                    "the {column} column has bytes with no UTF-8 form; {advice}"
+                    "the {column} column contains bytes that cannot be converted to UTF-8; \
+                     {advice}"
                 ))
             })
         };

@@ -67,7 +67,9 @@ impl Tls {
             }
         };
         if !is_local && matches!(mode, "prefer" | "require") && roots.is_none() {
-            tracing::warn!("sslmode={mode} does not check who the server is; verify-full does");
+            tracing::warn!(
+                "sslmode={mode} does not verify the server's identity; use sslmode=verify-full"
+            );
         }
         Ok(Self { negotiation, check })
     }

@@ -20,8 +20,11 @@ const COLUMNS: &[Column] = &[
     ("MESSAGE", "/message"),
 ];
 
-/// Add, show and delete the schemas that a queue's or topic's messages must fit.
+/// Manage the schemas that validate the messages of a queue or topic.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva schema add orders order.proto --message Order
+  tolva schema list orders")]
 pub struct Schema {
     #[command(subcommand)]
     action: Action,
@@ -32,38 +35,38 @@ pub struct Schema {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Add a version. Messages must fit it from then on
+    /// Add a schema version. New messages are validated against it
     Add {
         /// The queue or topic
         topic: String,
         #[command(flatten)]
         source: SchemaFile,
     },
-    /// List the versions
+    /// List the schema versions
     #[command(alias = "ls")]
     List {
         /// The queue or topic
         topic: String,
     },
-    /// Print a version's text
+    /// Print the text of a schema version
     Show {
         /// The queue or topic
         topic: String,
-        /// The default is the newest
+        /// The version number [default: the newest]
         version: Option<u32>,
-        /// Print the file that came with it under this name
+        /// Print the referenced file with this name instead of the schema
         #[arg(short, long, value_name = "NAME")]
         reference: Option<String>,
     },
-    /// Delete a version, or all of them
+    /// Delete one schema version, or all versions
     #[command(alias = "rm")]
     Delete {
         /// The queue or topic
         topic: String,
-        /// The version
+        /// The version number
         #[arg(required_unless_present = "all")]
         version: Option<u32>,
-        /// Every version, after which any message is taken
+        /// Delete all versions. Messages are then no longer validated
         #[arg(short, long, conflicts_with = "version")]
         all: bool,
         #[command(flatten)]
@@ -149,7 +152,7 @@ fn find_reference<'a>(version: &'a SchemaVersion, name: &str) -> Result<&'a Sche
     references.iter().find(|it| it.name == name).ok_or_else(|| {
         let names = Vec::from_iter(references.iter().map(|it| &it.name));
         let message = format!(
-            "schema version {} has no reference {name:?}; it has {names:?}",
+            "schema version {} has no reference {name:?}; its references are {names:?}",
             version.version
         );
         Error::new(ErrorKind::NotFound, message)

@@ -16,26 +16,29 @@ const MAX_FILE_BYTES: usize = 16 * MAX_SCHEMA_BYTES;
 
 #[derive(clap::Args)]
 pub struct SchemaFile {
-    /// The schema; - is standard input
+    /// The schema file, or - for standard input
     file: PathBuf,
 
-    /// jsonSchema, avro or protobuf. The default follows the file's name: .json, .avsc or .proto
+    /// The schema format: jsonSchema, avro or protobuf. By default, the file extension decides:
+    /// .json, .avsc or .proto
     #[arg(long, value_parser = format)]
     format: Option<SchemaFormat>,
 
-    /// How it must agree with every earlier version: backward, forward, full or none
+    /// The required compatibility with every earlier version: backward, forward, full or none
     #[arg(short, long, default_value = "backward", value_parser = choice::<Compatibility>)]
     compatibility: Compatibility,
 
-    /// For Protobuf, the message that a body holds. The default is the file's first
+    /// For Protobuf, the message type of the bodies [default: the first type in the file]
     #[arg(short, long)]
     message: Option<String>,
 
-    /// A folder to search for the files that it refers to, besides its own. May be repeated
+    /// A directory to search for referenced files, in addition to the schema's own directory. Can
+    /// be repeated
     #[arg(short = 'I', long, value_name = "FOLDER", value_parser = folder)]
     include: Vec<PathBuf>,
 
-    /// A file to send with it, under the name that it is referred to by. May be repeated
+    /// A referenced file to send with the schema. NAME is the name that the schema uses for it. Can
+    /// be repeated
     #[arg(short, long, value_name = "NAME=FILE", value_parser = named_file)]
     reference: Vec<(String, PathBuf)>,
 }
@@ -43,7 +46,7 @@ pub struct SchemaFile {
 fn folder(text: &str) -> Result<PathBuf, &'static str> {
     Some(PathBuf::from(text))
         .filter(|path| path.is_dir())
-        .ok_or("it is not a folder")
+        .ok_or("it is not a directory")
 }
 
 /// A name may be a URL with a query, so the last `=` counts.
@@ -71,7 +74,7 @@ impl SchemaFile {
         let by_name = || format(self.file.extension()?.to_str()?).ok();
         let unknown = || {
             Error::invalid(format!(
-                "the name {name} does not tell its format; give --format"
+                "cannot tell the schema format from the name {name}; use --format"
             ))
         };
         let format = self.format.or_else(by_name).ok_or_else(unknown)?;
@@ -81,7 +84,7 @@ impl SchemaFile {
             serde_json::from_str::<Value>(&text).is_ok_and(|json| json["type"] == "record");
         if is_avro && self.format.is_none() && format == SchemaFormat::JsonSchema {
             return Err(Error::invalid(format!(
-                "{name} looks like an Avro schema; give --format avro"
+                "{name} looks like an Avro schema; use --format avro"
             )));
         }
         let mut schema = Schema {

@@ -35,10 +35,10 @@ const RATE_COLUMNS: &[Column] = &[
 
 /// Watch the backlog and rates of every queue and group, largest backlog first.
 ///
-/// Press q to leave. If the output is not a terminal, it prints one reading and exits.
+/// Press q to quit. If the output is not a terminal, the command prints one sample and exits.
 #[derive(clap::Args)]
 pub struct Top {
-    /// Show only names that contain this
+    /// Show only names that contain this text
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
 
@@ -46,11 +46,11 @@ pub struct Top {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 
-    /// The time between readings
+    /// The time between samples
     #[arg(short, long, default_value = "1s", value_name = "DURATION", value_parser = units::duration)]
     interval: Duration,
 
-    /// Print this many readings, one after another, and exit
+    /// Print this many samples and exit
     #[arg(short = 'n', long, value_parser = units::count::<u64>)]
     count: Option<u64>,
 
@@ -103,7 +103,7 @@ impl Top {
                     last = reading;
                 }
                 Err(error) if error.kind() == ErrorKind::Unreachable => {
-                    status = "OUT OF REACH; trying again".into()
+                    status = "SERVER UNREACHABLE; retrying".into()
                 }
                 Err(error) => return Err(error),
             }

@@ -26,8 +26,16 @@ const COLUMNS: &[Column] = &[
     ("NAMESPACES", "/namespaces"),
 ];
 
-/// Add, change and remove users. A running server takes the changes on SIGHUP.
+/// Add, change and remove users.
+///
+/// These commands edit the users file. To make a running server reload the file, send it SIGHUP.
+///
+/// Rights are given as name patterns, in which * matches any sequence of characters. Repeat a flag
+/// to give several patterns.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva user add root --admin '*' --publish '*' --consume '*'
+  tolva user add shop --publish 'orders.*'")]
 pub struct User {
     #[command(subcommand)]
     action: Action,
@@ -52,25 +60,28 @@ enum Action {
         name: String,
         #[command(flatten)]
         grants: Grants,
-        /// Have it log in with a client certificate that has this name, and give it no secret
+        /// Let the user log in with a client certificate that has this name, instead of a secret
         #[arg(long, value_name = "NAME", conflicts_with = "plain")]
         certificate: Option<String>,
         #[command(flatten)]
         storage: SecretStorage,
     },
-    /// Replace those of a user's rights that are given
+    /// Change a user's rights
+    ///
+    /// Each right that you give is replaced, and the other rights are unchanged. To remove a right,
+    /// give its flag without a pattern.
     Set {
         name: String,
         #[command(flatten)]
         grants: Grants,
     },
-    /// Give a user a new secret, and print it
+    /// Replace a user's secret, and print the new secret
     Rotate {
         name: String,
         #[command(flatten)]
         storage: SecretStorage,
     },
-    /// Remove a user, unless it is the last
+    /// Remove a user. The last user cannot be removed
     #[command(alias = "rm", alias = "delete")]
     Remove { name: String },
     /// List the users and their rights
@@ -82,26 +93,27 @@ enum Action {
 /// takes the right away.
 #[derive(clap::Args)]
 struct Grants {
-    /// The names that it may publish to, such as 'orders.*'
+    /// The names that the user may publish to, such as 'orders.*'
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     publish: Option<Vec<String>>,
-    /// The names that it may consume from, peek at and read
+    /// The names that the user may consume from, peek at and read
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     consume: Option<Vec<String>>,
-    /// The names that it may create, change, purge and delete
+    /// The names that the user may create, change, purge and delete
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     admin: Option<Vec<String>>,
-    /// The names whose stats and metrics it may see, without their messages
+    /// The names whose stats and metrics the user may see. This gives no access to messages
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     monitor: Option<Vec<String>>,
-    /// The namespaces in which those hold [default: all]
+    /// The namespaces in which these rights apply [default: all]
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     namespace: Option<Vec<String>>,
 }
 
 #[derive(clap::Args)]
 struct SecretStorage {
-    /// Keep the secret itself in the file, and not its hash, as signing SQS requests needs
+    /// Store the secret in plain text instead of as a hash. This is required to verify signed SQS
+    /// requests
     #[arg(long)]
     plain: bool,
 }
@@ -139,12 +151,12 @@ impl User {
             ),
         };
         let shown_once = if secret.is_some() {
-            " The secret is shown only this once."
+            " The secret will not be shown again."
         } else {
             ""
         };
         note(format_args!(
-            "Wrote {}; send a running server SIGHUP.{shown_once}",
+            "Wrote {}; send SIGHUP to a running server to reload it.{shown_once}",
             self.users.display()
         ));
         match secret {
@@ -202,7 +214,7 @@ fn place_of(users: &ArrayOfTables, name: &str) -> Result<usize> {
     place.ok_or_else(|| {
         Error::new(
             ErrorKind::NotFound,
-            format!("there is no user named {name:?}; `tolva user list` shows them"),
+            format!("there is no user named {name:?}; run `tolva user list` to see the users"),
         )
     })
 }
@@ -222,7 +234,7 @@ fn add(
     if place_of(users, name).is_ok() {
         return Err(Error::new(
             ErrorKind::Conflict,
-            format!("user {name:?} exists; change it with `set` or `rotate`"),
+            format!("user {name:?} already exists; change it with `set` or `rotate`"),
         ));
     }
     if [
@@ -235,7 +247,7 @@ fn add(
     .contains(&&Some(Vec::new()))
     {
         return Err(Error::invalid(
-            "a right with no pattern would grant nothing; give one, such as --admin '*'",
+            "a right with no pattern would grant nothing; give a pattern, such as --admin '*'",
         ));
     }
     let mut user = Table::from_iter([("name", name)]);
@@ -256,10 +268,11 @@ fn add(
 fn remove(users: &mut ArrayOfTables, name: &str) -> Result<()> {
     let at = place_of(users, name)?;
     if users.len() == 1 {
-        let advice = "add another user first, or end this one's access with `tolva user rotate`";
+        let advice =
+            "add another user first, or revoke this user's secret with `tolva user rotate`";
         return Err(Error::new(
             ErrorKind::Conflict,
-            format!("{name:?} is the last user, and a server needs one; {advice}"),
+            format!("{name:?} is the last user, and a server needs at least one; {advice}"),
         ));
     }
     users.remove(at);
@@ -277,7 +290,8 @@ impl Grants {
         ];
         if all.iter().all(|(_, patterns)| patterns.is_none()) {
             return Err(Error::invalid(
-                "give its rights with --publish, --consume, --admin or --monitor, such as --publish 'orders.*'",
+                "give the user's rights with --publish, --consume, --admin or --monitor, such as \
+                 --publish 'orders.*'",
             ));
         }
         for (key, patterns) in all {
@@ -293,8 +307,12 @@ impl SecretStorage {
     /// Generates a new secret. If the old one was stored in plain text, so is the new one, because
     /// SQS signatures need that.
     fn renew(&self, user: &mut Table) -> Result<String> {
-        let random = generate::<[u8; 32]>(&SystemRandom::new())
-            .map_err(|_| Error::new(ErrorKind::Io, "the system gives no random bytes"))?;
+        let random = generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| {
+            Error::new(
+                ErrorKind::Io,
+                "cannot get random bytes from the operating system",
+            )
+        })?;
         // The prefix keeps it from starting with a dash, and lets scanners find one that has
         // leaked.
         let secret = format!("tolva_{}", BASE64_URL_SAFE_NO_PAD.encode(random.expose()));

@@ -71,7 +71,8 @@ pub fn take_users(text: &mut String) -> Result<Option<ExportedUsers>> {
     // The cause is left out, since it could quote a password.
     let users = serde_json::from_str(text).map_err(|error| {
         Error::invalid(format!(
-            "line {}: a user needs a name, and a permission a user, a vhost, write and read, all in quotes",
+            "line {}: each user needs a name, and each permission needs user, vhost, write and \
+             read; all of these must be strings",
             error.line()
         ))
     })?;
@@ -122,7 +123,8 @@ impl ExportedUsers {
             let mut skip = |cause: &str| report.skipped.push(format!("user {name:?}: {cause}"));
             if name == LOCAL_USER {
                 skip(
-                    "RabbitMQ lets it connect only from its own machine, and Tolva has no such rule",
+                    "RabbitMQ allows this user to connect only from localhost, and Tolva cannot \
+                     enforce that restriction",
                 );
                 continue;
             }
@@ -136,7 +138,10 @@ impl ExportedUsers {
             };
             match place_of(users, name).ok().and_then(|at| users.get_mut(at)) {
                 Some(current) if !current.contains_key("permission") => {
-                    skip("the users file has another user of that name, which stays as it is");
+                    skip(
+                        "the users file already contains a different user with this name, which \
+                         was left unchanged",
+                    );
                     continue;
                 }
                 Some(current) => {

@@ -20,24 +20,27 @@ use crate::cli::output::{json_line, note, print};
 use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::{Error, ErrorKind, Failure, Job, Result, Worker};
 
-/// Run a command for each message, and ack the message if it exits with 0.
+/// Run a command for each message, and ack the message if the command succeeds.
 ///
-/// The command has the body on its standard input, and TOLVA_MESSAGE_ID, TOLVA_ATTEMPT,
-/// TOLVA_ORDERING_KEY, TOLVA_HEADERS and more in its environment. Exit code 65 dead-letters the
-/// message, and any other has it retried.
+/// The command receives the message body on standard input. Its environment includes
+/// TOLVA_MESSAGE_ID, TOLVA_ATTEMPT, TOLVA_ORDERING_KEY and TOLVA_HEADERS. Exit code 0 acks the
+/// message, and exit code 65 dead-letters it. After any other exit code, the message is retried.
 ///
-/// SIGINT or SIGTERM waits for the commands that are running. A second one sends them SIGTERM, and
-/// a third SIGKILL.
+/// On SIGINT or SIGTERM, the worker stops taking messages and waits for the running commands. A
+/// second signal sends SIGTERM to those commands, and a third sends SIGKILL.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  tolva work jobs -- ./handle-job.sh
+  tolva work jobs --concurrency 4 -- sh -c 'optipng \"$(cat)\"'")]
 pub struct Work {
     #[command(flatten)]
     source: QueueOrGroup,
 
-    /// How many commands run at once
+    /// How many commands to run in parallel
     #[arg(short, long, default_value = "1", value_name = "N", value_parser = units::count::<usize>)]
     concurrency: usize,
 
-    /// The exit codes that dead-letter a message at once
+    /// The exit codes that dead-letter a message without retrying it
     #[arg(
         long,
         default_value = "65",
@@ -47,15 +50,15 @@ pub struct Work {
     #[arg(value_parser = clap::value_parser!(i32).range(1..256))]
     permanent: Vec<i32>,
 
-    /// Pause after this many retryable failures in a row; 0 never does
+    /// Pause after this many consecutive retryable failures. Use 0 to never pause
     #[arg(long, default_value = "10", value_name = "N")]
     breaker: u32,
 
-    /// How long that pause lasts before one message is tried
+    /// How long the --breaker pause lasts. The worker then tries a single message
     #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = units::duration)]
     breaker_pause: Duration,
 
-    /// Exit once no command has run for this long
+    /// Exit when no command has run for this long
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     until_idle: Option<Duration>,
 
@@ -155,7 +158,10 @@ fn stop_on_signals(worker: Worker, children: Arc<Children>) -> Result<()> {
         signals.next();
         worker.stop();
         if children.idle_for().is_none() {
-            note("stopping once the running commands have ended; signal again to end them");
+            note(
+                "stopping after the running commands finish; send the signal again to terminate \
+                 them",
+            );
         }
         signals.next();
         children.signal(Signal::TERM);

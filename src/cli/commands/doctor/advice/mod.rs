@@ -126,7 +126,7 @@ fn io_uring(it: &Readings) -> Finding {
             format!("epoll is in use, because {}", choice.reason),
         ),
         Err(cause) => {
-            Finding::new("io_uring", "no executor starts").fail(format!("Tolva {cause}."))
+            Finding::new("io_uring", "the I/O backend cannot start").fail(format!("Tolva {cause}."))
         }
     }
 }
@@ -139,8 +139,8 @@ fn descriptors(it: &Readings) -> Finding {
     );
     match it.descriptors {
         Some(..AMPLE_DESCRIPTORS) => finding.warn(
-            "Each connection takes one. Raise the limit with `ulimit -n 65536`, LimitNOFILE=65536 under systemd, or \
-             `--ulimit nofile=65536` in Docker.",
+            "Each connection needs a file descriptor. Raise the limit with `ulimit -n 65536`, \
+             LimitNOFILE=65536 under systemd, or `--ulimit nofile=65536` in Docker.",
         ),
         _ => finding,
     }
@@ -162,7 +162,9 @@ fn memlock(it: &Readings) -> Finding {
         .as_ref()
         .is_ok_and(|it| it.backend == IoBackend::Epoll);
     if bytes < wanted && !it.may_lock_any_memory && !uses_epoll {
-        finding.warn(format!("Each shard locks up to 4 MiB for io_uring. {fix}"))
+        finding.warn(format!(
+            "Each shard locks up to 4 MiB of memory for io_uring. {fix}"
+        ))
     } else {
         finding
     }
@@ -172,7 +174,7 @@ fn governor(it: &Readings) -> Finding {
     if it.governors.is_empty() {
         return Finding::new(
             "governor",
-            "none: this system does not set the cores' speed",
+            "none: this system does not control CPU frequency",
         );
     }
     let finding = Finding::new(
@@ -187,7 +189,7 @@ fn governor(it: &Readings) -> Finding {
         return finding;
     }
     finding.warn(
-        "A core that has slowed down answers late. Run `cpupower frequency-set -g performance`.",
+        "CPU frequency scaling increases latency. Run `cpupower frequency-set -g performance`.",
     )
 }
 
@@ -198,16 +200,19 @@ fn cpu_quota(it: &Readings) -> Finding {
     let finding = Finding::new("cpu_quota", format!("{cpus:.2} CPUs for {}", shards(it)));
     if cpus < it.shards as f64 {
         let fewer = if cpus >= 1.0 {
-            format!(", or give --cores no more than {}", cpus.floor())
+            format!(", or list no more than {} in --cores", cpus.floor())
         } else {
             String::new()
         };
         finding.warn(format!(
-            "Shards stall whenever the quota runs out. Raise it to {}{fewer}.",
+            "Shards stall whenever the CPU quota runs out. Raise the quota to {}{fewer}.",
             it.shards
         ))
     } else if it.longest_spin >= LONG_SPIN && cpus < it.shards as f64 + 1.0 {
-        finding.warn("Spinning shards use up the quota, and then stall. Lower --spin, or set a cpuset and no quota.")
+        finding.warn(
+            "Spinning shards use up the CPU quota and then stall. Lower --spin, or use a cpuset \
+             instead of a quota.",
+        )
     } else {
         finding
     }
@@ -217,7 +222,7 @@ fn memory(it: &Readings) -> Finding {
     let overhead = overhead_bytes(it.shards as usize);
     let peak = it.budget_bytes.saturating_add(overhead);
     let needs = format!(
-        "a budget of {} on {} takes up to {}",
+        "a budget of {} on {} needs up to {}",
         ByteSize(it.budget_bytes),
         shards(it),
         ByteSize(peak)
@@ -245,7 +250,7 @@ fn memory(it: &Readings) -> Finding {
         mib => format!(", or set --memory {mib}MiB"),
     };
     finding.warn(format!(
-        "The kernel may kill the broker as its budget fills. Give {owner} {}{lower}.",
+        "The kernel may kill the broker when its memory budget fills up. Give {owner} {}{lower}.",
         ByteSize(peak)
     ))
 }
@@ -262,9 +267,10 @@ fn data_dir(it: &Readings) -> Finding {
     let finding = Finding::new("data_dir", format!("{path}, on {}", disk.file_system));
     match (disk.medium, disk.medium.risk_of_loss()) {
         (_, Some(risk)) => finding.warn(risk),
-        (Medium::Remote, None) => {
-            finding.warn("Its syncs and locks are only as good as its server's. Use a local disk.")
-        }
+        (Medium::Remote, None) => finding.warn(
+            "On a remote file system, durability and locking depend on the file server. Use a \
+             local disk.",
+        ),
         (_, None) => finding,
     }
 }
@@ -275,7 +281,8 @@ fn free_space(disk: &Disk) -> Finding {
         return finding;
     }
     finding.warn(
-        "Publishes are refused while the disk is full. Make room, or cap each topic with maxBytes.",
+        "Publishes are refused while the disk is full. Free some disk space, or limit each topic \
+         with maxBytes.",
     )
 }
 
@@ -284,14 +291,15 @@ fn sync_time(disk: &Disk) -> Finding {
     let slowest_us = disk.slowest_sync.as_micros();
     let finding = Finding::new(
         "sync_time",
-        format!("{median_us} µs at the median, and {slowest_us} µs at most"),
+        format!("median {median_us} µs, maximum {slowest_us} µs"),
     );
     if disk.median_sync < SLOW_SYNC {
         return finding;
     }
     finding.warn(
-        "Each confirm under durability \"fsync\" waits for a sync. Use a faster disk, keep many publishes in flight, or \
-         use \"write\" for topics that can lose their last 100 ms to a power cut.",
+        "With durability \"fsync\", each confirm waits for a disk sync. Use a faster disk, keep \
+         many publishes in flight, or use \"write\" for topics that can afford to lose their last \
+         100 ms of messages in a power failure.",
     )
 }
 

@@ -136,13 +136,13 @@ fn cpu_quota_must_cover_the_shards_and_their_spin() {
         |it| it.cgroup.cpus = Some(1.5),
         "cpu_quota",
         Warn,
-        "to 2, or give --cores no more than 1.",
+        "to 2, or list no more than 1 in --cores.",
     );
     assert_advises(
         |it| it.cgroup.cpus = Some(0.5),
         "cpu_quota",
         Warn,
-        "Raise it to 2.",
+        "Raise the quota to 2.",
     );
     assert_advises(
         |it| it.longest_spin = Duration::from_millis(5),
@@ -199,7 +199,7 @@ fn data_belongs_on_a_quick_local_disk_with_room() {
         |it| disk(it).free_bytes = 100 << 20,
         "free_space",
         Warn,
-        "Make room",
+        "Free some disk space",
     );
     assert_advises(
         |it| disk(it).median_sync = Duration::from_millis(8),
