@@ -34,7 +34,7 @@ export function codeOf(error) {
  */
 function address(path, query = {}) {
   const dots = path.find((segment) => segment === '.' || segment === '..');
-  if (dots) throw new ApiError('unaddressable', `a browser cannot put "${dots}" in an address; use the tolva command`);
+  if (dots) throw new ApiError('unaddressable', `a browser cannot put "${dots}" in a URL; use the tolva command`);
   const given = Object.entries({ namespace: NAMESPACE, ...query })
     .filter(([name, value]) => value !== undefined && (name !== 'namespace' || value))
     .map(([name, value]) => [name, String(value)]);
@@ -73,8 +73,8 @@ async function call(url, request, session, decode = parse) {
   } catch (error) {
     if (request.signal?.reason?.name === 'AbortError') throw error;
     connection.dispatchEvent(new Event('lost'));
-    const doubt = request.method ? '; check whether this took effect before you try again' : '';
-    throw new ApiError('unreachable', `the server does not answer${doubt}`);
+    const doubt = request.method ? '; check whether the action took effect before you try again' : '';
+    throw new ApiError('unreachable', `the server is not responding${doubt}`);
   }
   connection.dispatchEvent(new Event(response.status === 401 ? 'unauthenticated' : 'reached'));
   if (!response.ok) throw new ApiError(reply.error?.code, reply.error?.message ?? response.statusText);

@@ -23,8 +23,8 @@ function bytesOf({ body, bodyBase64 }) {
 /** @param {Message} message */
 export function preview({ body, bodyBase64, bodyRef }) {
   if (body) return h('code', {}, body.slice(0, PREVIEW_CHARS));
-  const binary = bodyBase64 && `${size(Math.floor((bodyBase64.replace(/=?=$/, '').length * 3) / 4))} of binary`;
-  return h('span', { class: 'note' }, binary ?? (bodyRef === undefined ? 'Empty' : `At ${bodyRef}`));
+  const binary = bodyBase64 && `${size(Math.floor((bodyBase64.replace(/=?=$/, '').length * 3) / 4))} of binary data`;
+  return h('span', { class: 'note' }, binary ?? (bodyRef === undefined ? 'Empty' : `Stored at ${bodyRef}`));
 }
 
 /**
@@ -53,7 +53,7 @@ export function bodyOf(message) {
   const isBinary = message.bodyBase64 !== undefined;
   const isCut = isBinary ? bytes.length > SHOWN_BYTES : text.length > SHOWN_CHARS;
   const content = isBinary ? [hexDump(bytes.subarray(0, SHOWN_BYTES))] : laidOut(text.slice(0, SHOWN_CHARS));
-  const title = h('h3', {}, `Body · ${size(bytes.length)}${isCut ? ', of which this is the start' : ''}`);
+  const title = h('h3', {}, `Body · ${size(bytes.length)}${isCut ? ' (only the start is shown)' : ''}`);
   const save = button('Download', () => download([bytes], `${message.id}.bin`), { icon: 'download', look: 'quiet' });
   return h('div', {}, h('div', { class: 'row spread' }, title, save), h('pre', { tabindex: 0 }, ...content));
 }

@@ -30,7 +30,14 @@ export function pagesOf(path, filter) {
       const page = await get(path, { ...filter, after, maxMessages: PAGE_MESSAGES }, { signal });
       if (page.messages.length || page.next === null) return page;
       if (calls === MAX_CALLS_PER_PAGE) {
-        return { ...page, empty: blank('search', 'None so far', 'There is more to search. Next goes on from here.') };
+        return {
+          ...page,
+          empty: blank(
+            'search',
+            'No matches yet',
+            'Only part of the backlog has been searched. Click Next to continue.',
+          ),
+        };
       }
       after = page.next;
     }
@@ -64,7 +71,10 @@ export function browser({ signal, source, tools, filters, empty, marks, actions,
         h('li', {}, before?.[index], messageLine(message, { actions, showsOffsets })),
       ),
     );
-    const end = pages.cursor() === undefined ? empty : blank('done', 'No more', 'The rest are on earlier pages.');
+    const end =
+      pages.cursor() === undefined
+        ? empty
+        : blank('done', 'No more messages', 'The other messages are on earlier pages.');
     update(nothing, !messages.length && (page.empty ?? end));
     pages.show(next);
   }

@@ -9,7 +9,7 @@ import { NAME, NUMBER, SIZE, SPAN, SPAN_LIST, YES_OR_NO } from './units.js';
 /** @typedef {{title: string, fields: Field[]}} Section */
 
 const blank = 'No limit';
-const OVER_CAPACITY = 'Under dropOldest, messages beyond the capacity are dropped.';
+const OVER_CAPACITY = 'With dropOldest, the oldest messages are dropped when the capacity is exceeded.';
 
 /** @type {Section[]} */
 const TOPIC = [
@@ -21,24 +21,25 @@ const TOPIC = [
         label: 'Durability',
         choices: ['fsync', 'write', 'memory'],
         usual: 'fsync',
-        hint: 'When a publish is confirmed.',
+        hint: 'How safely a message is stored before it is confirmed.',
       },
       {
         name: 'partitions',
         label: 'Partitions',
         unit: NUMBER,
         usual: '1',
-        hint: 'It can only grow.',
-        caution: 'Partitions cannot be taken away again, and a key’s new messages may overtake its old ones.',
+        hint: 'Can be increased but not decreased.',
+        caution:
+          'Partitions cannot be removed later. After you add partitions, new messages may be delivered before older messages with the same key.',
       },
       {
         name: 'retention',
         label: 'Retention',
         choices: ['acked', 'limits', 'compacted'],
         usual: 'acked',
-        hint: 'Choose limits for a stream, or compacted to keep the latest of each key.',
+        hint: 'Choose limits for a stream, or compacted to keep the latest message of each key.',
         caution:
-          'Under acked, messages that every group has settled are removed. Under compacted, a key’s older messages are.',
+          'With acked, messages are removed once every group has settled them. With compacted, the older messages of each key are removed.',
       },
       { name: 'dedupeWindowMs', label: 'Dedupe window', unit: SPAN, usual: '5m' },
       { name: 'tier', label: 'Tier', unit: NAME, usual: 'default', hint: 'A label for latency metrics.' },
@@ -55,16 +56,16 @@ const TOPIC = [
         unit: SPAN,
         blank,
         usual: 'No limit; 7d for a stream',
-        caution: 'Messages older than the max age expire at once.',
+        caution: 'Messages older than the max age expire immediately.',
       },
       {
         name: 'overflow',
         label: 'When full',
         choices: ['block', 'reject', 'dropOldest'],
-        usual: 'by retention',
+        usual: 'depends on retention',
         caution: OVER_CAPACITY,
       },
-      { name: 'publishRatePerSec', label: 'Publishes a second', unit: NUMBER, blank },
+      { name: 'publishRatePerSec', label: 'Publishes per second', unit: NUMBER, blank },
     ],
   },
 ];
@@ -77,24 +78,30 @@ const GROUP = [
   {
     title: 'Delivery',
     fields: [
-      { name: 'leaseMs', label: 'Lease', unit: SPAN, usual: '30s', hint: 'The time allowed for an ack.' },
+      {
+        name: 'leaseMs',
+        label: 'Lease',
+        unit: SPAN,
+        usual: '30s',
+        hint: 'How long a consumer has to settle a message.',
+      },
       { name: 'order', label: 'Order', choices: ['key', 'total', 'none'], usual: 'key' },
       {
         name: 'delivery',
         label: 'Guarantee',
         choices: ['atLeastOnce', 'atMostOnce'],
         usual: 'atLeastOnce',
-        caution: 'Under atMostOnce, a message is lost if its consumer fails.',
+        caution: 'With atMostOnce, a message is lost if its consumer fails.',
       },
       { name: 'maxInFlight', label: 'Max in flight', unit: NUMBER, blank },
-      { name: 'ratePerSec', label: 'Deliveries a second', unit: NUMBER, blank },
+      { name: 'ratePerSec', label: 'Deliveries per second', unit: NUMBER, blank },
     ],
   },
   {
-    title: 'Each tenant',
+    title: 'Tenant limits',
     fields: [
       { name: 'tenantMaxInFlight', label: 'In flight per tenant', unit: NUMBER, blank },
-      { name: 'tenantRatePerSec', label: 'Rate per tenant', unit: NUMBER, blank, hint: 'Deliveries a second.' },
+      { name: 'tenantRatePerSec', label: 'Rate per tenant', unit: NUMBER, blank, hint: 'Deliveries per second.' },
     ],
   },
   {
@@ -106,9 +113,10 @@ const GROUP = [
         name: 'deadLetter',
         label: 'Dead-letter queue',
         unit: NAME,
-        usual: 'Its name, with .dlq',
-        blank: 'None: drop and count',
-        caution: 'Dead letters so far stay in the old queue. With none, messages that fail are dropped.',
+        usual: 'This name plus .dlq',
+        blank: 'None (drop dead letters)',
+        caution:
+          'Existing dead letters stay in the old queue. Without a dead-letter queue, failed messages are dropped.',
       },
       {
         name: 'deadLetterExpired',
@@ -132,7 +140,7 @@ const GROUP = [
         label: 'Fixed waits',
         unit: SPAN_LIST,
         isRequired: true,
-        hint: 'Such as 1s, 30s, 5m. The last one repeats.',
+        hint: 'For example: 1s, 30s, 5m. The last wait repeats.',
         shownIf: ['waits', 'fixed'],
       },
     ],

@@ -27,7 +27,7 @@ function remarks({ role, lagBytes, clockOffsetMs = 0, usersDiffer }) {
     'div',
     { class: 'row' },
     isCatchingUp && badge('Catching up', 'warn'),
-    usersDiffer && badge('Has other users', 'warn'),
+    usersDiffer && badge('Different users file', 'warn'),
     Math.abs(clockOffsetMs) > MAX_CLOCK_OFFSET_MS && badge(`Clock is off by ${count(clockOffsetMs)} ms`, 'warn'),
   );
 }
@@ -38,7 +38,7 @@ const COLUMNS = [
   { title: 'Role', cell: ({ role }) => badge(ROLES[role][0], ROLES[role][1]) },
   { title: 'Id', look: 'minor', cell: ({ id }) => id },
   { title: 'Version', look: 'minor', cell: ({ version }) => version ?? '–' },
-  { title: 'Remarks', cell: remarks },
+  { title: 'Warnings', cell: remarks },
   { title: 'Lag', look: 'number', cell: ({ lagBytes }) => size(lagBytes) },
 ];
 
@@ -52,11 +52,13 @@ function tilesOf({ role, nodes, epoch }, electedAtMs) {
   const reachable = voters.filter((node) => node.role !== 'unreachable').length;
   const spare = reachable - Math.floor(voters.length / 2) - 1;
   const safety =
-    spare < 0 ? badge('No majority', 'bad') : badge(`Can lose ${spare || 'no'} more`, spare ? 'good' : 'warn');
+    spare < 0
+      ? badge('No majority', 'bad')
+      : badge(spare ? `Can lose ${spare} more` : 'Cannot lose another node', spare ? 'good' : 'warn');
   return [
-    tile('Primary', primary?.peer ?? 'None', `This page comes from a ${role}`),
-    tile('Voters in reach', `${reachable} of ${voters.length}`, safety),
-    tile('Epoch', count(epoch ?? 0), electedAtMs ? `Failover at ${time(electedAtMs)}` : 'It rises with each election'),
+    tile('Primary', primary?.peer ?? 'None', `This page is served by a ${role}`),
+    tile('Reachable voters', `${reachable} of ${voters.length}`, safety),
+    tile('Epoch', count(epoch ?? 0), electedAtMs ? `Failover at ${time(electedAtMs)}` : 'Increases with each election'),
   ];
 }
 
@@ -65,7 +67,11 @@ export function clusterPage(signal) {
   const tiles = h('div', { class: 'card tiles' });
   const nodes = table('Nodes', COLUMNS, ({ id }) => id);
   const listed = h('div', { class: 'card' }, nodes.element);
-  const lone = blank('server', 'This is a lone broker', 'Three nodes would survive the loss of a machine.');
+  const lone = blank(
+    'server',
+    'This is a standalone broker',
+    'A cluster of three nodes can survive the loss of one machine.',
+  );
   /** @type {number | undefined} */
   let epoch;
   /** @type {number | undefined} */
@@ -83,6 +89,6 @@ export function clusterPage(signal) {
     update(tiles, ...tilesOf(cluster, electedAtMs));
   }
 
-  const below = 'Every node has all the data, and the primary serves it.';
+  const below = 'Every node stores all the data. The primary serves the clients.';
   return [heading('Cluster', { below }), panel({ signal, read }, tiles, listed, lone).element];
 }

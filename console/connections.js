@@ -37,7 +37,7 @@ export function clientCell({ id, protocol, address, clientName, tls, namespace =
 export function closer(id, close) {
   const act = () => close().then(() => toast(`Closed connection ${id}`));
   const text =
-    'The messages that it holds are delivered again, at the latest when their leases end. Its client may reconnect.';
+    'Its in-flight messages will be redelivered, at the latest when their leases expire. The client may reconnect.';
   return button('Close…', () =>
     dialog(`Close connection ${id}?`, { verb: 'Close', act, isDestructive: true }, h('p', {}, text)),
   );
@@ -58,7 +58,7 @@ const COLUMNS = [
   { title: 'Client', cell: clientCell },
   { title: 'User', look: 'minor', cell: ({ user }) => textOrDash(user) },
   { title: 'Consumes', look: 'minor', cell: sources },
-  { title: 'Holds', look: 'number', cell: ({ held }) => figure(held, count) },
+  { title: 'In flight', look: 'number', cell: ({ held }) => figure(held, count) },
   { title: 'Published', look: 'number minor', cell: ({ publishedPerSec }) => figure(publishedPerSec, rate) },
   { title: 'Delivered', look: 'number minor', cell: ({ deliveredPerSec }) => figure(deliveredPerSec, rate) },
   { title: 'Memory', look: 'number minor', cell: ({ memoryBytes }) => figure(memoryBytes, size) },
@@ -108,6 +108,7 @@ export function connectionList(signal, empty, source) {
 /** @param {AbortSignal} signal */
 export function connectionsPage(signal) {
   const empty = blank('connection', 'No connections', 'No client is connected.');
-  const below = 'Every protocol, in every namespace that you may watch. Search by id, address, user or client name.';
+  const below =
+    'Clients of all protocols, in all namespaces that you can monitor. Search by id, address, user or client name.';
   return [heading('Connections', { below }), connectionList(signal, empty).element];
 }

@@ -12,7 +12,7 @@ import { may, mayWatchAll } from './rights.js';
 /** @type {View} */
 export function consumers({ kind, name, topic, signal }) {
   const group = { queue: 'default', group: name, topic: undefined }[kind];
-  const empty = blank('connection', 'No consumers', `No connection receives from this ${kind}.`);
+  const empty = blank('connection', 'No consumers', `No client is consuming from this ${kind}.`);
   if (mayWatchAll()) return { elements: [connectionList(signal, empty, { topic, group }).element] };
 
   // A right on this name alone shows who its consumers are, and not what else they do.

@@ -28,8 +28,10 @@ async function replay({ path, changed }, choice) {
  * @param {boolean} hasExchange A dead-letter exchange may have led them to several queues.
  */
 function replayAll({ name, path, changed }, hasExchange) {
-  const asked = hasExchange ? [{ name: 'from', label: 'From queue', blank: 'The only one with any' }] : [];
-  const text = `They return to “${name}” with fresh attempts.`;
+  const asked = hasExchange
+    ? [{ name: 'from', label: 'From queue', blank: 'Automatic, if only one has dead letters' }]
+    : [];
+  const text = `The dead letters return to “${name}”, and their attempt counts are reset.`;
   askToStart('Replay all dead letters?', {
     verb: 'Replay',
     text,
@@ -52,7 +54,7 @@ async function discard({ name, path, changed }, ids) {
     changed();
   }
   if (!lost.messages) {
-    toast(`“${name}” has no such dead letters any more`, 'warning');
+    toast(`“${name}” no longer has these dead letters`, 'warning');
     changed();
     return;
   }
@@ -91,7 +93,10 @@ export function deadLetters(subject, { deadLetterExchange }) {
     all.checked = length > 0 && length === boxes.length;
     all.indeterminate = length > 0 && !all.checked;
     [all.hidden, forChosen.hidden, forAll.hidden] = [!boxes.length, !length, length > 0 || !boxes.length];
-    update(status, boxes.length > 0 && (length ? `${length} selected` : 'Select some, or open one to see it all'));
+    update(
+      status,
+      boxes.length > 0 && (length ? `${length} selected` : 'Select dead letters, or open one to see its details'),
+    );
     if (hadFocus && forChosen.hidden) all.focus();
   }
 
@@ -110,11 +115,11 @@ export function deadLetters(subject, { deadLetterExchange }) {
     source: pagesOf([...subject.path, 'dead-letters']),
     tools: mayAct
       ? [h('div', { class: 'row choice' }, all, status), forChosen, forAll]
-      : [h('p', { class: 'note' }, 'Open one to see it all.')],
+      : [h('p', { class: 'note' }, 'Open a dead letter to see its details.')],
     empty: blank(
       'done',
       'No dead letters',
-      'A message comes here when it runs out of attempts, or is nacked for good.',
+      'A message appears here when it runs out of attempts or is nacked permanently.',
     ),
     marks: mayAct ? marks : undefined,
   });

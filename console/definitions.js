@@ -29,7 +29,7 @@ function checkbox(label) {
 /** @param {AbortSignal} signal */
 function exporter(signal) {
   const all = checkbox('All namespaces');
-  const defaults = checkbox('Include settings that have their default');
+  const defaults = checkbox('Include settings that have their default value');
 
   async function act() {
     const query = { allNamespaces: all.input.checked, omitDefaults: !defaults.input.checked };
@@ -67,7 +67,7 @@ function details({ settings = {}, messages }) {
  */
 function planCard({ changes, total }, act) {
   if (!total)
-    return h('div', { class: 'card' }, blank('done', 'Nothing to change', 'The broker agrees with the file.'));
+    return h('div', { class: 'card' }, blank('done', 'Nothing to change', 'The broker already matches the file.'));
   const deletions = changes.filter(({ action }) => action === 'delete');
   // Deletions come first, so that a long plan cannot hide them.
   const shown = [...deletions, ...changes.filter(({ action }) => action !== 'delete')].slice(0, SHOWN_CHANGES);
@@ -84,15 +84,13 @@ function planCard({ changes, total }, act) {
   function ask() {
     const messages = deletions.reduce((sum, change) => sum + (change.messages ?? 0), 0);
     const loss = `${total > changes.length ? 'at least ' : ''}${counted(deletions.length, 'deletion')}, with ${counted(messages, 'message')}`;
-    const text = deletions.length ? `That includes ${loss}. It cannot be undone.` : 'They take effect at once.';
+    const text = deletions.length
+      ? `The changes include ${loss}. This cannot be undone.`
+      : 'The changes take effect immediately.';
     dialog(`Apply ${counted(total, 'change')}?`, { verb: 'Apply', act, isDestructive: true }, h('p', {}, text));
   }
 
-  const title = h(
-    'h2',
-    {},
-    counted(total, 'change') + (total > shown.length ? `, of which these are ${count(shown.length)}` : ''),
-  );
+  const title = h('h2', {}, counted(total, 'change') + (total > shown.length ? ` (${count(shown.length)} shown)` : ''));
   return h(
     'section',
     { class: 'card' },
@@ -109,7 +107,7 @@ function applier() {
     placeholder: '{"queues": [{"name": "jobs"}]}',
   });
   const picker = h('input', { type: 'file', change: () => load().catch((error) => toast(explain(error), 'warning')) });
-  const prune = checkbox('Delete what the file does not have');
+  const prune = checkbox('Delete everything that is not in the file');
   const plan = h('div');
   const request = () => ({ definitions: text.value, delete: prune.input.checked });
 
@@ -136,7 +134,7 @@ function applier() {
 
   const inputs = [
     h('label', { class: 'field' }, 'File', picker),
-    h('label', { class: 'field' }, 'Or its text', text),
+    h('label', { class: 'field' }, 'Or paste the text', text),
     prune.element,
   ];
   const editor = form({ verb: 'Show the changes', act: dryRun }, ...inputs);
@@ -146,6 +144,7 @@ function applier() {
 
 /** @param {AbortSignal} signal */
 export function definitionsPage(signal) {
-  const below = 'Queues, topics, groups, exchanges, bindings, schemas and policies, as one file with no messages.';
+  const below =
+    'Export or apply queues, topics, groups, exchanges, bindings, schemas and policies as one file. Messages are not included.';
   return [heading('Definitions', { below }), exporter(signal), ...(maySome('admin') ? applier() : [])];
 }

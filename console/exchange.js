@@ -23,14 +23,14 @@ const HEADERS = {
   lines: 2,
   unit: TYPED_HEADERS,
   usual: 'name: value',
-  hint: '1 and true are not text, unless they are in quotes.',
+  hint: 'Values such as 1 and true are numbers and booleans. Quote them to make them text.',
 };
 
 /** @type {Field[]} */
 const TARGET = [
   {
     name: 'kind',
-    label: 'Leads to',
+    label: 'Destination',
     choices: ['topic', 'exchange'],
     labels: { topic: 'A queue or topic', exchange: 'An exchange' },
     isRequired: true,
@@ -42,8 +42,15 @@ const TARGET = [
 const TESTS = {
   direct: [{ name: 'key', label: 'Key', blank: 'Empty' }],
   fanout: [],
-  consistentHash: [{ name: 'key', label: 'Weight', isRequired: true, hint: 'Its share of the keys, such as 1.' }],
-  topic: [{ name: 'key', label: 'Pattern', blank: 'Empty', hint: '* is one word, and # any number.' }],
+  consistentHash: [
+    {
+      name: 'key',
+      label: 'Weight',
+      isRequired: true,
+      hint: 'The destination’s relative share of the keys, such as 1.',
+    },
+  ],
+  topic: [{ name: 'key', label: 'Pattern', blank: 'Empty', hint: '* matches one word. # matches zero or more words.' }],
   headers: [
     { name: 'match', label: 'Match', choices: ['all', 'any'], usual: 'all' },
     { ...HEADERS, hint: `${HEADERS.hint} null matches any value.` },
@@ -63,7 +70,7 @@ function bindings({ name, type }, signal) {
     async function act() {
       const { kind, target, ...test } = input.values();
       const { created } = await send('POST', path, withHeaders({ [String(kind)]: target, ...test }));
-      toast(created ? `Bound “${target}”` : 'That binding was there already');
+      toast(created ? `Bound “${target}”` : 'That binding already exists');
       list.refresh();
     }
     dialog(`Bind to “${name}”`, { verb: 'Bind', act, fields: asked }, input.element);
@@ -79,8 +86,9 @@ function bindings({ name, type }, signal) {
     }
     async function ask() {
       const { autoDelete, stats } = await get(['exchanges', name]);
-      const last = autoDelete && stats.bindings === 1 ? ` It is the last one, so “${name}” is deleted too.` : '';
-      const text = h('p', {}, `“${target}” stops getting what this binding matches.${last}`);
+      const last =
+        autoDelete && stats.bindings === 1 ? ` This is the last binding, so “${name}” will be deleted too.` : '';
+      const text = h('p', {}, `“${target}” will stop receiving the messages that match this binding.${last}`);
       dialog('Remove this binding?', { verb: 'Unbind', act, isDestructive: true }, text);
     }
     const mayBind = mayBindFrom(name) && (may('publish', target) || may('admin', target));
@@ -109,12 +117,17 @@ function bindings({ name, type }, signal) {
     keyOf: (/** @type {Binding} */ binding) => JSON.stringify(binding),
     rowsOf: (/** @type {Binding[]} */ items) => items,
     columns: [
-      { title: 'Leads to', cell: target },
+      { title: 'Destination', cell: target },
       { title: 'Matches', cell: test },
       { title: '', look: 'number', cell: unbinder },
     ],
     action: adder(),
-    empty: blank('exchange', 'No bindings yet', 'A binding says which of its messages go to a queue.', adder()),
+    empty: blank(
+      'exchange',
+      'No bindings yet',
+      'A binding routes matching messages from this exchange to a queue.',
+      adder(),
+    ),
   });
   return list.element;
 }
@@ -131,7 +144,7 @@ function routeTest(path) {
     const { topics } = await send('POST', [...path, 'route'], withHeaders(input.values()));
     const verdict = topics.length
       ? badge(`Reaches ${counted(topics.length, 'destination')}`, 'good')
-      : badge('Reaches nothing', 'bad');
+      : badge('Unroutable', 'bad');
     update(result, verdict, ...topics.map((topic) => link(['topics', topic], topic)));
   }
 

@@ -20,7 +20,7 @@ export const EXCHANGE_SETTINGS = [
     label: 'Alternate exchange',
     unit: NAME,
     blank: 'None',
-    hint: 'It takes what no binding matches.',
+    hint: 'Receives messages that match no binding.',
   },
   {
     name: 'autoDelete',
@@ -28,7 +28,7 @@ export const EXCHANGE_SETTINGS = [
     unit: YES_OR_NO,
     choices: ['no', 'yes'],
     usual: 'no',
-    hint: 'Whether it goes with its last binding.',
+    hint: 'Delete the exchange when its last binding is removed.',
   },
 ];
 
@@ -65,11 +65,15 @@ export function exchangesPage(signal) {
       { title: 'Alternate', look: 'minor', cell: ({ alternate }) => textOrDash(alternate) },
       { title: 'Bindings', look: 'number', cell: ({ stats }) => figure(stats.bindings, count) },
     ],
-    empty: blank('exchange', 'No exchanges yet', 'With one, a producer need not know which queues want its messages.'),
+    empty: blank(
+      'exchange',
+      'No exchanges yet',
+      'An exchange routes messages, so producers do not need to know which queues receive them.',
+    ),
   });
   const actions = maySome('admin') && button('New exchange', create, { icon: 'add', look: 'primary' });
   return [
-    heading('Exchanges', { below: 'Each copies a message to the queues whose bindings match it.', actions }),
+    heading('Exchanges', { below: 'An exchange copies each message to the queues whose bindings match it.', actions }),
     element,
   ];
 }

@@ -107,9 +107,9 @@ export function listing({ path, signal, keyOf, prefixOf, filters, fixed, rowsOf,
     toolbar.hidden = isEmpty;
     if (bar) bar.element.hidden = isEmpty;
     if (summary) summary.hidden = isEmpty;
-    update(total, page.total !== undefined && !fixed && `${count(page.total)} in all`);
-    const miss = prefixOf ? `None here starts with “${text}”.` : 'None fits the search and the filters.';
-    const reason = isNarrowed ? miss : 'There are none on this page.';
+    update(total, page.total !== undefined && !fixed && `${count(page.total)} in total`);
+    const miss = prefixOf ? `No name starts with “${text}”.` : 'Nothing matches the search and the filters.';
+    const reason = isNarrowed ? miss : 'This page is empty.';
     update(nothing, !shown.length && (isEmpty ? empty : blank('search', `No ${noun} found`, reason)));
   }
 

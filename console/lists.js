@@ -28,7 +28,7 @@ const sortBy = (labels) => ({ name: 'sort', label: 'Sort by', blank: 'Name', cho
 const SCOPE = {
   name: 'allNamespaces',
   label: 'Namespaces',
-  blank: 'This one',
+  blank: 'Current',
   choices: ['true'],
   labels: { true: 'All' },
 };
@@ -186,7 +186,7 @@ export function queuesPage(signal) {
     empty: blank(
       'queue',
       'No queues yet',
-      'A queue holds each message until a consumer acks it. Make one here, or in a terminal.',
+      'A queue holds each message until a consumer acks it. Create a queue here or in a terminal.',
       adder('Create a queue', path),
       commands('tolva queue create jobs', 'tolva send jobs hello', 'tolva work jobs -- cat'),
     ),
@@ -227,12 +227,12 @@ export function topicsPage(signal) {
     empty: blank(
       'topic',
       'No topics yet',
-      'A topic stores each message once, and gives it to every one of its groups.',
+      'A topic stores each message once, and delivers it to each of its groups.',
       adder('Create a topic', path),
       commands('tolva topic create orders', 'tolva group create orders billing', 'tolva send orders hello'),
     ),
   });
-  const below = 'Each group of a topic gets every message. A queue is a topic with one group.';
+  const below = 'Each group of a topic receives every message. A queue is a topic with one group.';
   return [heading('Topics', { below, actions: adder('New topic', path) }), element];
 }
 
@@ -250,6 +250,11 @@ export function groupList(topic, signal) {
     columns: [{ ...NAME, title: 'Group' }, ...BACKLOG],
     rowsOf: (/** @type {Described[]} */ items) => items.map((item) => rowIn(path, item)),
     action: may('admin', topic[1]) && button('New group', () => create(path), { icon: 'add' }),
-    empty: blank('topic', 'No groups yet', 'Consumers in a group share its messages.', adder('Create a group', path)),
+    empty: blank(
+      'topic',
+      'No groups yet',
+      'A group receives every message of the topic, and divides the messages between its consumers.',
+      adder('Create a group', path),
+    ),
   }).element;
 }

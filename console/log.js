@@ -28,7 +28,8 @@ export function log(subject, { partitions = 1 }) {
         : { offset: cursor ?? Math.min(Math.max(start, first), end) };
     const query = { partition, ...from, maxMessages: PAGE_MESSAGES };
     const { messages, nextOffset } = await get([...path, 'messages'], query, { signal });
-    const past = start < end ? blank('search', 'Nothing from there on', `The last offset is ${end - 1}.`) : undefined;
+    const past =
+      start < end ? blank('search', 'No messages after that position', `The last offset is ${end - 1}.`) : undefined;
     return { messages, next: nextOffset < end ? String(nextOffset) : null, empty: past };
   }
 
@@ -36,8 +37,11 @@ export function log(subject, { partitions = 1 }) {
     signal,
     source,
     filters: filters.element,
-    tools: [h('p', { class: 'note' }, 'What the topic retains. Reading moves no group.'), ...transferButtons(subject)],
-    empty: blank('done', 'No messages', 'This partition holds none.'),
+    tools: [
+      h('p', { class: 'note' }, 'The messages that the topic retains. Viewing them does not affect any group.'),
+      ...transferButtons(subject),
+    ],
+    empty: blank('done', 'No messages', 'This partition is empty.'),
     showsOffsets: true,
   });
   return { ...view, show: ({ stats }) => view.follow(stats.published) };

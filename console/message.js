@@ -12,10 +12,10 @@ import { mayWatchAll } from './rights.js';
 /** @import { Message } from './types.js' */
 
 const STATES = {
-  ready: { label: 'Ready', colour: 'violet', meaning: 'Ready, and delivered in its turn' },
+  ready: { label: 'Ready', colour: 'violet', meaning: 'Ready for delivery' },
   leased: { label: 'Leased', colour: 'green', meaning: 'Leased to a consumer' },
-  delayed: { label: 'Delayed', colour: 'amber', meaning: 'Waiting out a delay or a backoff' },
-  blocked: { label: 'Blocked', colour: 'blue', meaning: 'Blocked behind an earlier message with its key' },
+  delayed: { label: 'Delayed', colour: 'amber', meaning: 'Waiting for a delay or backoff to end' },
+  blocked: { label: 'Blocked', colour: 'blue', meaning: 'Blocked behind an earlier message with the same key' },
 };
 
 /**
@@ -50,8 +50,8 @@ function particulars(message, actions) {
     ['Id', message.id],
     ['Published', time(message.publishedAtMs)],
     ['First attempt', failure?.firstAttemptAtMs ? time(failure.firstAttemptAtMs) : null],
-    ['Given up on', failure && time(failure.deadLetteredAtMs)],
-    ['Place', !failure && `partition ${message.partition}, offset ${message.offset}`],
+    ['Dead-lettered', failure && time(failure.deadLetteredAtMs)],
+    ['Position', !failure && `partition ${message.partition}, offset ${message.offset}`],
     ['Ordering key', message.orderingKey],
     ['Key, in base64', message.orderingKeyBase64],
     ['Dedupe key', message.dedupeKey],

@@ -43,7 +43,7 @@ export function namespacesPage(signal) {
     read: list,
     keyOf: String,
     columns: [{ title: 'Name', cell: nameCell }],
-    empty: blank('namespace', 'No namespaces', 'None that you may enter has anything in it yet.'),
+    empty: blank('namespace', 'No namespaces', 'All the namespaces that you can access are empty.'),
   });
   const showAll = () => location.assign(`${href(['queues'])}?allNamespaces=true`);
   const actions = h(
@@ -52,5 +52,11 @@ export function namespacesPage(signal) {
     button('Queues of all namespaces', showAll),
     button('Open another…', openAnother),
   );
-  return [heading('Namespaces', { below: 'Each has its own names. AMQP calls them virtual hosts.', actions }), element];
+  return [
+    heading('Namespaces', {
+      below: 'Each namespace has its own queues, topics and exchanges. AMQP calls namespaces virtual hosts.',
+      actions,
+    }),
+    element,
+  ];
 }

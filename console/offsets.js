@@ -65,11 +65,12 @@ function seek({ name, path, changed }, partitions) {
     const effect = h(
       'p',
       {},
-      'Messages before that place count as settled. Those after it are delivered, even if they were before.',
+      'Messages before the new position count as settled. Messages after it are delivered, even if they were delivered before.',
     );
     const skipped = `${lost.isEstimate ? 'about ' : ''}${counted(lost.messages, 'unsettled message')}`;
     const loss =
-      lost.messages > 0 && h('p', {}, `This skips ${skipped}. Only a stream is sure to keep what is skipped.`);
+      lost.messages > 0 &&
+      h('p', {}, `This skips ${skipped}. Unless the topic is a stream, skipped messages may be removed.`);
     dialog(`Seek “${name}”?`, { verb: 'Seek', act, isDestructive: true }, effect, loss);
   }
 
@@ -84,7 +85,7 @@ export function offsets(subject) {
   const isTopic = subject.kind === 'topic';
   let partitions = 1;
   const note = isTopic
-    ? 'Each partition retains the offsets from its start up to its end.'
+    ? 'Each partition retains the messages between its start offset and its end offset.'
     : 'Every message below the committed offset is settled.';
   const list = shortList({
     label: 'Offsets',

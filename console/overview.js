@@ -67,8 +67,8 @@ export function overview({ kind, path, signal }) {
       graphs.show(samples);
       update(
         cards,
-        card('Since it was made', facts(COUNTERS.map(([label, name]) => [label, amount(stats[name], count)]))),
-        card('Set up', facts(essentials(described))),
+        card('Totals since creation', facts(COUNTERS.map(([label, name]) => [label, amount(stats[name], count)]))),
+        card('Configuration', facts(essentials(described))),
         hottestKeys && card('Busiest keys', keys),
       );
     },

@@ -117,10 +117,10 @@ export function explain(error) {
 export function problem(error) {
   /** @type {Record<string, [Icon, string]>} */
   const known = {
-    forbidden: ['lock', 'A right is missing'],
+    forbidden: ['lock', 'You do not have the required right'],
     notFound: ['search', 'Not found'],
     unreachable: ['warning', 'Waiting for the server'],
-    unaddressable: ['warning', 'This name needs the command line'],
+    unaddressable: ['warning', 'Use the command line for this name'],
   };
   const [name, title] = known[codeOf(error) ?? ''] ?? ['warning', 'This cannot be shown'];
   return blank(name, title, explain(error));

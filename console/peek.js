@@ -33,7 +33,7 @@ const mayMove = ({ kind, topic }) => kind === 'queue' && may('admin', topic);
  * @param {string} [id] Left out for all of them.
  */
 function move({ name, path, changed }, isDead, id) {
-  const text = `${id ? 'It leaves' : 'They leave'} “${name}”. A message that is leased stays.`;
+  const text = `${id ? 'The message is' : 'The messages are'} moved out of “${name}”. Messages in flight are not moved.`;
   const task = {
     verb: 'Move',
     text,
@@ -66,8 +66,8 @@ function actionsOn(subject, { id, state, deadLetter }) {
   }
 
   function cancel() {
-    const held = state === 'leased' ? ' Its consumer has it already, and may still finish the work.' : '';
-    const text = h('p', {}, `“${subject.name}” will not deliver it. This cannot be undone.${held}`);
+    const held = state === 'leased' ? ' A consumer has already received it, and may still process it.' : '';
+    const text = h('p', {}, `“${subject.name}” will not deliver this message. This cannot be undone.${held}`);
     dialog(`Cancel message ${id}?`, { verb: 'Cancel message', dismiss: 'Keep it', act, isDestructive: true }, text);
   }
 
@@ -108,7 +108,9 @@ export function peek(subject) {
     const page = await pagesOf(path, filter)(cursor, signal).catch(missed);
     hasDeadLetters ||= page.messages.some(({ deadLetter }) => deadLetter);
     const isMiss = (orderingKey || header) && cursor === undefined;
-    return isMiss ? { empty: blank('search', 'No such message', 'None that is unsettled fits.'), ...page } : page;
+    return isMiss
+      ? { empty: blank('search', 'No such message', 'No unsettled message matches the search.'), ...page }
+      : page;
   }
 
   const view = browser({
@@ -116,7 +118,7 @@ export function peek(subject) {
     source,
     filters: filters.element,
     tools: [
-      h('p', { class: 'note' }, 'Every message that is not yet settled. Looking takes no lease.'),
+      h('p', { class: 'note' }, 'All unsettled messages. Viewing a message does not lease it.'),
       mayMove(subject) && button('Move all…', () => move(subject, hasDeadLetters), { icon: 'move' }),
       ...transferButtons(subject),
     ],

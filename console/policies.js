@@ -24,9 +24,15 @@ const SETTINGS = SECTIONS.queue.map(({ title, fields: list }) => ({
 
 /** @type {Field[]} */
 const SCOPE = [
-  { name: 'pattern', label: 'Pattern', unit: NAME, isRequired: true, hint: '* is any run of characters.' },
+  { name: 'pattern', label: 'Pattern', unit: NAME, isRequired: true, hint: '* matches any sequence of characters.' },
   { name: 'appliesTo', label: 'Applies to', choices: ['queues', 'topics'], usual: 'queues' },
-  { name: 'priority', label: 'Priority', unit: NUMBER, usual: '0', hint: 'Only the highest that fits applies.' },
+  {
+    name: 'priority',
+    label: 'Priority',
+    unit: NUMBER,
+    usual: '0',
+    hint: 'If several policies match, only the one with the highest priority applies.',
+  },
 ];
 
 /** @type {(signal?: AbortSignal) => Promise<Policy[]>} */
@@ -58,8 +64,8 @@ function edit(changed, policy) {
     const { name = policy?.name, ...edits } = scope.changes();
     // A PUT replaces the whole policy, so the edits go on top of it as it is now.
     const current = (await readAll()).find((it) => it.name === name);
-    if (current && !policy) throw new Error(`“${name}” exists already`);
-    if (!current && policy) throw new Error(`“${name}” has been deleted meanwhile`);
+    if (current && !policy) throw new Error(`“${name}” already exists`);
+    if (!current && policy) throw new Error(`“${name}” was deleted while you were editing it`);
     const settings = merged(current?.settings ?? {}, toPatch(rest.changes()));
     await send('PUT', ['policies', String(name)], { ...current, name: undefined, ...edits, settings });
     toast(`Saved policy “${name}”`);
@@ -69,7 +75,7 @@ function edit(changed, policy) {
   const text = h(
     'p',
     {},
-    'It takes effect at once. A lower max age or capacity may drop messages from every queue that fits.',
+    'The policy takes effect immediately. A lower max age or capacity may drop messages from every matching queue.',
   );
   const action = { verb: 'Save', act, fields: [...SCOPE, ...rest.fields] };
   dialog(policy ? `Policy “${policy.name}”` : 'New policy', action, text, scope.element, ...rest.elements);
@@ -85,7 +91,7 @@ function remove(changed, name) {
     toast(`Deleted policy “${name}”`);
     changed();
   }
-  const text = h('p', {}, 'What it applies to goes back to its own settings, or to the next policy that fits.');
+  const text = h('p', {}, 'Matching queues and topics return to their own settings, or use the next matching policy.');
   dialog(`Delete policy “${name}”?`, { verb: 'Delete', act, isDestructive: true }, text);
 }
 
@@ -130,16 +136,16 @@ export function policiesPage(signal) {
         look: 'minor',
         cell: ({ appliesTo, rabbitmq }) => badge(rabbitmq ? `RabbitMQ: ${rabbitmq}` : appliesTo),
       },
-      { title: 'Sets', cell: summary },
+      { title: 'Settings', cell: summary },
       { title: 'Priority', look: 'number minor', cell: ({ priority }) => String(priority) },
       { title: '', look: 'number', cell: (policy) => mayEdit && actionsOn(policy) },
     ],
-    empty: blank('policy', 'No policies yet', 'A policy also reaches the queues that clients declare later.'),
+    empty: blank('policy', 'No policies yet', 'A policy also applies to matching queues that are created later.'),
   });
   const actions = mayEdit && button('New policy', () => edit(changed), { icon: 'add', look: 'primary' });
   return [
     heading('Policies', {
-      below: 'Settings for every name that fits a pattern. They override a queue’s own.',
+      below: 'A policy overrides the settings of every queue or topic whose name matches its pattern.',
       actions,
     }),
     list.element,

@@ -11,7 +11,7 @@ import { HEADERS, NUMBER, SPAN } from './units.js';
 
 /** @type {import('./form.js').Field[]} */
 const FIELDS = [
-  { name: 'body', label: 'Body', lines: 6, usual: 'Text or JSON, sent as it is typed' },
+  { name: 'body', label: 'Body', lines: 6, usual: 'Text or JSON, sent exactly as typed' },
   { name: 'headers', label: 'Headers', lines: 2, unit: HEADERS, usual: 'name: value' },
   { name: 'orderingKey', label: 'Ordering key', blank: 'None' },
   { name: 'dedupeKey', label: 'Dedupe key', blank: 'None' },
@@ -27,7 +27,7 @@ export function publish({ name, path, changed }) {
   async function act() {
     const request = withHeaders({ body: '', waitMs: 0, ...message.values() });
     const { id, duplicate } = await send('POST', [...path, 'messages'], request);
-    if (duplicate) toast(`Not stored: it repeats message ${id}`, 'warning');
+    if (duplicate) toast(`Not stored: it is a duplicate of message ${id}`, 'warning');
     else toast(`Published message ${id}`);
     changed();
   }

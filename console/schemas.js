@@ -49,7 +49,7 @@ function remove({ path, changed }, version) {
     toast(`Deleted version ${version}`);
     changed();
   }
-  const text = h('p', {}, 'Messages that were stored under it stay. Its number is never used again.');
+  const text = h('p', {}, 'Messages that were stored with this version are kept. The version number is never reused.');
   dialog(`Delete version ${version}?`, { verb: 'Delete', act, isDestructive: true }, text);
 }
 
@@ -88,10 +88,10 @@ export function schemas(subject) {
     /** @type {{schemas: Schema[]}} */
     const reply = await get([...subject.path, 'schemas'], {}, { signal });
     list.replaceChildren(...reply.schemas.toReversed().map(line));
-    update(nothing, !reply.schemas.length && blank('file', 'No schema', 'Any body may be published here.'));
+    update(nothing, !reply.schemas.length && blank('file', 'No schema', 'Message bodies are not validated.'));
   }
 
-  const note = h('p', { class: 'note' }, 'With a schema, each body is checked when it is published.');
+  const note = h('p', { class: 'note' }, 'If there is a schema, each message body is validated when it is published.');
   const toolbar = h(
     'div',
     { class: 'toolbar' },

@@ -44,13 +44,13 @@ function shardCard({ shard, core }) {
 function tilesOf({ version, uptimeMs, memory: { usedBytes, budgetBytes }, diskFull, shards }) {
   const meter = h('meter', { value: usedBytes / budgetBytes, high: 0.9, optimum: 0, 'aria-label': 'Memory in use' });
   return [
-    tile('Up for', span(uptimeMs), `Version ${version}`),
+    tile('Uptime', span(uptimeMs), `Version ${version}`),
     tile('Memory', `${size(usedBytes)} of ${size(budgetBytes)}`, meter),
-    tile('Partitions', count(shards.reduce((sum, shard) => sum + shard.partitions, 0)), 'Over all cores'),
+    tile('Partitions', count(shards.reduce((sum, shard) => sum + shard.partitions, 0)), 'Across all cores'),
     tile(
       'Disk',
-      diskFull ? 'Full' : 'Has room',
-      diskFull ? badge('Refusing publishes', 'bad') : badge('Taking publishes', 'good'),
+      diskFull ? 'Full' : 'Not full',
+      diskFull ? badge('Refusing publishes', 'bad') : badge('Accepting publishes', 'good'),
     ),
   ];
 }
@@ -73,6 +73,6 @@ export function serverPage(signal) {
     update(tiles, ...tilesOf(server));
   }
 
-  const below = 'Each core runs one shard, which owns its partitions.';
+  const below = 'Each core runs one shard, and each shard manages its own partitions.';
   return [heading('Server', { below }), panel({ signal, read }, tiles, grid).element];
 }

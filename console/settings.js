@@ -24,7 +24,7 @@ export const NEW_NAME = { name: 'name', label: 'Name', unit: NAME, isRequired: t
  */
 export async function refuseIfTaken(list, name) {
   const page = await get(list, { after: justBefore(name), limit: 1 });
-  if (page[list[list.length - 1]][0]?.name === name) throw new Error(`“${name}” exists already`);
+  if (page[list[list.length - 1]][0]?.name === name) throw new Error(`“${name}” already exists`);
 }
 
 /** @param {string[]} list The path of the list that it is to be in. */
@@ -46,7 +46,11 @@ export function create(list) {
     }
     const lost = kind === 'group' ? await preview(path, 'settings', patch) : undefined;
     if (!lost?.messages) return post();
-    const reason = h('p', {}, 'No other group keeps the messages that come before its start.');
+    const reason = h(
+      'p',
+      {},
+      'Messages before this group’s start position will be removed, because no other group needs them.',
+    );
     const action = { verb: 'Create and remove', act: post, isDestructive: true };
     dialog(`Create group “${name}”?`, action, ...describe(lost), reason);
   }
@@ -129,15 +133,15 @@ export function settings(subject, described) {
   };
   const ending = card(
     'Purge or delete',
-    line(`Drop every message, and keep the ${subject.kind}.`, 'Purge…', purge),
-    line(`Drop the ${subject.kind} with its messages. A dead-letter queue stays.`, 'Delete…', remove),
+    line(`Drop all messages, but keep the ${subject.kind}.`, 'Purge…', purge),
+    line(`Delete the ${subject.kind} and its messages. Its dead-letter queue is kept.`, 'Delete…', remove),
   );
   const policy =
     described.policy &&
     h(
       'p',
       { class: 'notice' },
-      `The policy “${described.policy}” overrides some of these. They show as they are in effect.`,
+      `The policy “${described.policy}” overrides some of these settings. The form shows the values in effect.`,
     );
   const main = h('section', { class: 'card padded settings' }, policy, editor(subject, described));
   return { elements: [main, may('admin', subject.topic) && ending] };

@@ -49,8 +49,8 @@ function outageBanner() {
   const banner = h('div', { class: 'outage', role: 'alert' });
   connection.addEventListener('reached', () => update(banner));
   connection.addEventListener('lost', () => {
-    const text = `Trying again. What you see is from before ${time(Date.now())}.`;
-    if (!banner.firstChild) update(banner, icon('warning'), h('strong', {}, 'The server is out of reach.'), text);
+    const text = `Retrying. The data on this page is from before ${time(Date.now())}.`;
+    if (!banner.firstChild) update(banner, icon('warning'), h('strong', {}, 'The server is unreachable.'), text);
   });
   return banner;
 }

@@ -14,7 +14,7 @@ export function signInPage(done) {
     const session = sessionFor(name.value, secret.value);
     // Every user may list namespaces, whichever they may enter.
     await get(['namespaces'], { namespace: undefined }, { session }).catch((error) => {
-      throw codeOf(error) === 'unauthenticated' ? new Error('that name and secret do not match') : error;
+      throw codeOf(error) === 'unauthenticated' ? new Error('the name or secret is incorrect') : error;
     });
     keepSession(session);
     done();
@@ -27,6 +27,12 @@ export function signInPage(done) {
     h('label', { class: 'field' }, 'Name', name),
     h('label', { class: 'field' }, 'Secret', secret),
   );
-  const help = h('p', { class: 'note' }, 'Secrets come from ', h('code', {}, 'tolva user add'), '.');
+  const help = h(
+    'p',
+    { class: 'note' },
+    'Users and their secrets are created with ',
+    h('code', {}, 'tolva user add'),
+    '.',
+  );
   return h('main', { class: 'sign-in' }, h('div', { class: 'card' }, content), help);
 }

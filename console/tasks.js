@@ -26,10 +26,10 @@ const TYPES = {
 };
 
 /** @type {Field} */
-export const RATE = { name: 'ratePerSec', label: 'Messages a second', unit: NUMBER, blank: 'No limit' };
+export const RATE = { name: 'ratePerSec', label: 'Messages per second', unit: NUMBER, blank: 'No limit' };
 
 /** @type {Field[]} */
-const LIMITS = [{ name: 'maxMessages', label: 'At most', unit: NUMBER, blank: 'All of them' }, RATE];
+const LIMITS = [{ name: 'maxMessages', label: 'Max messages', unit: NUMBER, blank: 'All of them' }, RATE];
 
 /** @param {{done: number, total: number}} work */
 export function progress({ done, total }) {
@@ -75,7 +75,8 @@ function watch(task, changed) {
   const element = modal(title, (heading) => h('form', { class: 'stack' }, heading, live.element, footer));
   element.addEventListener('close', () => {
     closed.abort();
-    if (task.state === 'running') toast(`The ${task.type} goes on. Watch or stop it under Tasks.`);
+    if (task.state === 'running')
+      toast(`The ${task.type} continues in the background. You can watch or stop it on the Tasks page.`);
     changed();
   });
 }
@@ -152,10 +153,10 @@ export function tasksPage(signal) {
       },
       { title: '', look: 'number', cell: stopper },
     ],
-    empty: blank('task', 'No tasks', 'Replaying all dead letters starts one, and so does moving messages.'),
+    empty: blank('task', 'No tasks', 'A task starts when you replay all dead letters or move messages.'),
   });
   return [
-    heading('Tasks', { below: 'Replays and moves. They run on the server, and survive a restart.' }),
+    heading('Tasks', { below: 'Replays and moves run on the server, and continue after a restart.' }),
     list.element,
   ];
 }

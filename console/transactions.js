@@ -28,7 +28,7 @@ export function transactionsPage(signal) {
       list.refresh();
     }
     const effect = `This ${messages} its ${counted(messageCount, 'message')}, and ${acks} its acks.`;
-    const text = `${effect} It is final, so check its producer’s database first.`;
+    const text = `${effect} This cannot be undone, so check the producer’s database first.`;
     return button(`${verb}…`, () => dialog(`${verb} “${id}”?`, { verb, act, isDestructive: true }, h('p', {}, text)));
   }
 
@@ -55,10 +55,11 @@ export function transactionsPage(signal) {
     rowsOf: (items) => items,
     empty: blank(
       'done',
-      'Nothing is in doubt',
-      'A prepared transaction shows here until it is committed or rolled back.',
+      'No prepared transactions',
+      'A prepared transaction appears here until it is committed or rolled back.',
     ),
   });
-  const below = 'Prepared, and waiting for their producers. Tolva never decides one by itself.';
+  const below =
+    'Prepared transactions that are waiting for their producers. Tolva never commits or rolls back a prepared transaction by itself.';
   return [heading('Transactions', { below }), list.element];
 }

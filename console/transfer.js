@@ -36,14 +36,14 @@ function exportAll({ kind, name, path }) {
         after = JSON.parse(page).next;
       } while (after !== null);
     } catch (error) {
-      if (signal.aborted) return toast('Stopped the export, and saved nothing');
+      if (signal.aborted) return toast('Stopped the export. Nothing was saved.');
       throw error;
     }
     download(parts, `${name}.jsonl`);
     toast(`Exported ${counted(done, 'message')}`);
   }
 
-  const text = `This saves every ${kind === 'topic' ? 'retained' : 'unsettled'} message as a line of JSON, and removes none.`;
+  const text = `This saves every ${kind === 'topic' ? 'retained' : 'unsettled'} message as a line of JSON. No messages are removed.`;
   dialog(`Export “${name}”`, { verb: 'Export', act, canStop: true }, h('p', {}, text), status);
 }
 
@@ -110,7 +110,7 @@ function pause(ms, signal) {
 function failure(error, batch, done) {
   const [, index = 0, cause] = /^(?:messages\[(\d+)\][.:]? ?)?(.*)$/is.exec(explain(error)) ?? [];
   const imported = done
-    ? `The ${counted(done, 'message')} before line ${batch[0].number} went in`
+    ? `Imported the ${counted(done, 'message')} before line ${batch[0].number}`
     : 'Nothing was imported';
   return new Error(`line ${batch[Number(index)].number}: ${cause} ${imported}`);
 }
@@ -149,7 +149,11 @@ function importFile({ name, path, changed }) {
     );
   }
 
-  const text = h('p', {}, 'Each line is one message, as an export writes it. Keep this tab open until it is done.');
+  const text = h(
+    'p',
+    {},
+    'The file must have one message per line, in the export format. Keep this tab open until the import finishes.',
+  );
   const action = {
     verb: 'Import',
     act: (/** @type {AbortSignal} */ signal) => act(signal).finally(changed),

@@ -25,7 +25,7 @@ export const NUMBER = {
   show: String,
   read(text) {
     // Commas are taken only where the console itself prints them, so that 1,5 is not read as 15.
-    if (!/^-?(\d*\.?\d+|[1-9]\d{0,2}(,\d{3})+)$/.test(text.trim())) throw new Error('Give a number.');
+    if (!/^-?(\d*\.?\d+|[1-9]\d{0,2}(,\d{3})+)$/.test(text.trim())) throw new Error('Enter a number.');
     return Number(text.replaceAll(',', ''));
   },
 };
@@ -35,7 +35,7 @@ export const COUNT = {
   show: String,
   read(text) {
     const value = Number(NUMBER.read(text));
-    if (!Number.isSafeInteger(value) || value < 0) throw new Error('Give a whole number, 0 or more.');
+    if (!Number.isSafeInteger(value) || value < 0) throw new Error('Enter a whole number, 0 or more.');
     return value;
   },
 };
@@ -59,9 +59,9 @@ function scaled(scale, example) {
         return '';
       });
       if (rest.trim() || !text.trim() || Number.isNaN(total)) {
-        throw new Error(`Give a number and a unit, such as ${example}.`);
+        throw new Error(`Enter a number and a unit, such as ${example}.`);
       }
-      if (total > Number.MAX_SAFE_INTEGER) throw new Error('That is too large.');
+      if (total > Number.MAX_SAFE_INTEGER) throw new Error('The value is too large.');
       return Math.round(total);
     },
   };

@@ -26,7 +26,7 @@ scenario('a user signs in, is offered only what is allowed, and signs out', asyn
   await fill('Name', 'zoë');
   await fill('Secret', 'wrong');
   await press('Sign in');
-  await see('That name and secret do not match');
+  await see('The name or secret is incorrect');
   await fill('Secret', secret);
   await press('Sign in');
   await role('region', 'Depth').waitFor();
@@ -35,7 +35,7 @@ scenario('a user signs in, is offered only what is allowed, and signs out', asyn
   await listed('.tabs a', ['Overview', 'Offsets', 'Schemas', 'Settings']);
   assert.equal(await role('link', 'Connections').count(), 0);
   await open('queues/jobs/dead-letters');
-  await see('A right is missing');
+  await see('You do not have the required right');
 
   await open();
   await page.reload();
@@ -59,12 +59,12 @@ scenario('a monitor sees stats and connections, and no message and no action', a
 
   const pages = {
     queues: 'jobs.dlq',
-    'queues/jobs': 'Since it was made',
+    'queues/jobs': 'Totals since creation',
     'queues/jobs/offsets': 'Committed',
     'queues/jobs/schemas': 'No schema',
     'topics/jobs': 'default',
-    connections: 'Holds',
-    'exchanges/x': 'Leads to',
+    connections: 'In flight',
+    'exchanges/x': 'Destination',
     policies: 'Max messages',
     tasks: 'No tasks',
     'queues/jobs/settings': 'Backoff',

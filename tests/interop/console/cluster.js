@@ -7,7 +7,7 @@ scenario('a lone broker becomes a cluster, whose page shows a failover', async (
   const { page, broker, open, see, expectFailed } = rig;
   expectFailed('ERR_CONNECTION', 'ERR_EMPTY_RESPONSE');
   await open('cluster');
-  await see('This is a lone broker');
+  await see('This is a standalone broker');
 
   await broker.stop();
   rmSync(join(broker.directory, 'tolva-data'), { recursive: true });
@@ -25,7 +25,7 @@ scenario('a lone broker becomes a cluster, whose page shows a failover', async (
     await nodes[0].stop();
     await row.getByText('Unreachable').waitFor();
     await see('Failover at');
-    await see('Can lose no more');
+    await see('Cannot lose another node');
   } finally {
     await Promise.all(nodes.map((node) => node.stop()));
   }

@@ -12,7 +12,7 @@ scenario('a message leads to the connection that holds it, which is closed', asy
   await open('queues/jobs/messages');
   await page.getByText('stuck').click();
   await role('link', connection).click();
-  await see('1 in all');
+  await see('1 in total');
   await role('link', 'jobs', row(`127.0.0.1:${socket.localPort}`)).waitFor();
   await press('Close…');
   await confirm('Close');

@@ -34,7 +34,7 @@ scenario('a group’s dead letters are discarded, and replayed in part', async (
   assert.deepEqual(await broker.bodies(`${group}/dead-letters`), ['a', 'c']);
 
   await press('Replay all…');
-  await fill('At most', '1');
+  await fill('Max messages', '1');
   await confirm('Replay');
   await see('Replayed 1 dead letter');
   await press('Discard all…');

@@ -37,10 +37,10 @@ scenario('a group named .. is never taken for its topic', async ({ page, broker,
   broker.run('group', 'create', 'orders', '..', '--url', broker.url);
   await open('topics/orders');
   await role('link', '..').click();
-  await see('This name needs the command line');
+  await see('Use the command line for this name');
   await role('link', 'Settings').click();
   await page.locator('[aria-current]', { hasText: 'Settings' }).waitFor();
-  await see('This name needs the command line');
+  await see('Use the command line for this name');
   assert.equal(await role('button', 'Delete…').count(), 0);
 });
 
@@ -54,7 +54,7 @@ scenario('a body is shown exactly, and downloaded whole', async ({ page, broker,
   assert.equal(await page.locator('pre').textContent(), '{\n  "id": 9007199254740993,\n  "a": [],\n  "s": "{,\\"}"\n}');
 
   await page.getByText('4.9 KiB of binary').click();
-  await see('of which this is the start');
+  await see('only the start is shown');
   const [download] = await Promise.all([page.waitForEvent('download'), role('button', 'Download').last().click()]);
   assert.deepEqual(await readFile(await download.path()), bytes);
 });

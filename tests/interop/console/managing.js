@@ -58,7 +58,7 @@ scenario('saving sends only what was edited, and asks before what may drop messa
   await fill('Max age', '2h');
   await broker.put('queues/jobs', { leaseMs: 7000 });
   await press('Save changes');
-  await see('expire at once');
+  await see('expire immediately');
   await confirm('Save');
   const { maxAttempts, maxAgeMs, leaseMs, backoff } = await broker.get('queues/jobs');
   assert.deepEqual(
@@ -75,7 +75,7 @@ scenario('a topic gains a group, and is not created twice', async (rig) => {
   await press('New topic');
   await fill('Name', 'orders');
   await press('Create');
-  await see('“orders” exists already');
+  await see('“orders” already exists');
   await confirm('Cancel');
 
   await follow('orders');
@@ -101,6 +101,6 @@ scenario('prepared transactions are committed and rolled back', async ({ page, b
     await role('button', `${verb}…`, page.getByRole('row', { name: id })).click();
     await confirm(verb);
   }
-  await see('Nothing is in doubt');
+  await see('No prepared transactions');
   assert.deepEqual(await broker.bodies('queues/jobs/messages'), ['kept']);
 });

@@ -124,7 +124,7 @@ scenario('an import names the line that is wrong, and Cancel stops one', async (
   await see(/Line 3: .*bodi.* Nothing was imported/);
 
   await upload('{"body":"a"}\n'.repeat(50));
-  await fill('Messages a second', '0.01');
+  await fill('Messages per second', '0.01');
   await press('Import');
   await see('1 of 50');
   await confirm('Cancel');

@@ -37,7 +37,7 @@ scenario('groups are searched by prefix', async ({ broker, open, fill, see, list
   await fill('Search groups by prefix', 'q');
   await listed(NAMES, ['q', 'q1']);
   await fill('Search groups by prefix', 'qq');
-  await see('None here starts with “qq”');
+  await see('No name starts with “qq”');
 });
 
 scenario('queues are sorted and filtered by depth, age and dead letters', async (rig) => {
@@ -57,7 +57,7 @@ scenario('queues are sorted and filtered by depth, age and dead letters', async 
   await fill('Min depth', '2');
   await listed(NAMES, ['old', 'deep']);
   await fill('Min age', 'soon');
-  await see('Min age: Give a number and a unit');
+  await see('Min age: Enter a number and a unit');
   await fill('Min age', '1h 30m');
   await see('No queues found');
   await page.reload();

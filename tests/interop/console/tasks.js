@@ -12,7 +12,7 @@ scenario('a running replay is stopped from its dialog', async ({ broker, open, p
 
   await open('queues/jobs/dead-letters');
   await press('Replay all…');
-  await fill('Messages a second', '1');
+  await fill('Messages per second', '1');
   await press('Replay');
   await see(/^[1-9]\d* of 200/);
   await confirm('Stop');
@@ -36,10 +36,10 @@ scenario('a move goes on in the background, and is stopped under Tasks', async (
 
   await press('Move all…');
   await fill('To queue or topic', 'later');
-  await fill('Messages a second', '1');
+  await fill('Messages per second', '1');
   await press('Move');
   await confirm('Run in the background');
-  await see('The move goes on');
+  await see('The move continues in the background');
   await follow('Tasks');
   await row('Running').getByText('of 200').waitFor();
   await press('Stop');

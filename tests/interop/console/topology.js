@@ -20,7 +20,7 @@ scenario('an exchange is created, bound, tested, unbound and deleted', async (ri
   await listed('[role=status] a', ['shipping']);
   await fill('Routing key', 'order.eu.lost');
   await press('Test');
-  await see('Reaches nothing');
+  await see('Unroutable');
   assert.deepEqual(await broker.bodies('queues/shipping/messages'), []);
 
   await press('Settings…');
@@ -47,7 +47,7 @@ scenario('a headers exchange tells a number from text', async (rig) => {
   await confirm('Bind');
   await fill('Headers', 'level: "1"\nformat: pdf');
   await press('Test');
-  await see('Reaches nothing');
+  await see('Unroutable');
   await fill('Headers', 'level: 1\nformat: pdf');
   await press('Test');
   await see('Reaches 1 destination');
@@ -115,7 +115,7 @@ scenario('definitions are exported, and applied only after a dry run', async (ri
   expectFailed('400');
   await dryRun('{\r\n"queues": [\r\n{"name": }]');
   await see('line 3');
-  await role('checkbox', 'Delete what the file does not have').check();
+  await role('checkbox', 'Delete everything that is not in the file').check();
   await dryRun(`\ufeff${file.replaceAll('\n', '\r\n')}`);
   await row('jobs').getByText('leaseMs: 1000 → 7000').waitFor();
   await row('extra').getByText('Removes 1 message').waitFor();

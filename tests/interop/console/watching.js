@@ -31,10 +31,10 @@ scenario('an outage is shown, and ends by itself', async ({ page, broker, open, 
   await role('link', 'jobs').waitFor();
   expectFailed('net::ERR_');
   await broker.stop();
-  await see('The server is out of reach');
+  await see('The server is unreachable');
   assert.ok(await role('link', 'jobs').isVisible());
   await broker.start();
-  await page.getByText('The server is out of reach').waitFor({ state: 'detached' });
+  await page.getByText('The server is unreachable').waitFor({ state: 'detached' });
 });
 
 scenario('every page fits a narrow screen, and the theme is remembered', async ({ page, broker, open, see, press }) => {
@@ -57,12 +57,12 @@ scenario('every page fits a narrow screen, and the theme is remembered', async (
     ['topics', '.dlq'],
     ['exchanges', 'direct'],
     ['exchanges/x', 'keykey'],
-    ['connections', 'Holds'],
+    ['connections', 'In flight'],
     ['tasks', 'No tasks'],
     ['policies', 'Max messages'],
     ['definitions', 'Show the changes'],
     ['namespaces', 'You are here'],
-    ['transactions', 'Nothing is in doubt'],
+    ['transactions', 'No prepared transactions'],
     ['server', 'Stalls'],
   ];
   for (const [path, text] of pages) {
