@@ -13,7 +13,7 @@ pip() {
     shift
     local package
     for package in "$@"; do
-        python3 -c 'import importlib.metadata, sys; importlib.metadata.version(sys.argv[1])' "$package"
+        python3 -c 'import importlib.metadata, sys; importlib.metadata.version(sys.argv[1])' "${package%%[<>=]*}"
     done
 }
 

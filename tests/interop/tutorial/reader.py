@@ -19,6 +19,7 @@ A mark is an HTML comment on a line of its own, such as `<!-- test: skip -->`. T
     terminal      Runs the block in a terminal of its own, because it does not end by itself.
     repeat        Runs the block again until its output is the output that the page shows.
     any-order     Lets the lines of a text block come in any order.
+    last-lines    Compares a text block with only the last lines of the output.
 
 These marks are steps of their own:
 
@@ -53,7 +54,7 @@ TOKEN = re.compile(
     r"^ *<!-- test: (?P<mark>\S+)(?: (?P<argument>\S+))? -->$|^ *```(?P<language>\S*)\n(?P<text>.*?)^ *```$",
     re.MULTILINE | re.DOTALL,
 )
-BLOCK_MARKS = {"skip", "file", "terminal", "repeat", "any-order"}
+BLOCK_MARKS = {"skip", "file", "terminal", "repeat", "any-order", "last-lines"}
 STEP_MARKS = {"interrupt", "drained"}
 PROGRAMS = {"python": ("python3", "py"), "js": ("node", "mjs")}
 VARYING = {
@@ -83,10 +84,14 @@ class Step:
         """Returns how `output` differs from the output that the page shows, or an empty string."""
         if self.shown is None:
             return ""
-        sides = [comparable(self.shown.text), comparable(output)]
+        expected = comparable(self.shown.text)
+        actual = comparable(output)
+        if "last-lines" in self.shown.marks:
+            actual = actual[-len(expected) :]
         if "any-order" in self.shown.marks:
-            sides = map(sorted, sides)
-        return "\n".join(difflib.unified_diff(*sides, "the page", "the output", lineterm=""))
+            expected.sort()
+            actual.sort()
+        return "\n".join(difflib.unified_diff(expected, actual, "the page", "the output", lineterm=""))
 
 
 def comparable(output):
