@@ -14,6 +14,7 @@ follow README.md "${scratch:?}/readme" --quick-start
 follow docs/tutorial.md "$scratch/tutorial"
 
 # The tutorial's programs import each other, so their directory is a source root.
-ruff=(--no-cache --quiet --config tests/interop/ruff.toml --config "src = ['$scratch/tutorial']" "$scratch"/tutorial/*.py)
+shop=$scratch/tutorial
+ruff=(--no-cache --quiet --config tests/interop/ruff.toml --config "src = ['$shop']" "$shop"/*.py)
 ruff format --diff "${ruff[@]}"
 ruff check "${ruff[@]}"
