@@ -1,13 +1,16 @@
 //! Kafka's four compression codecs. They decompress in steps, so that the caller can limit the
 //! output and charge it to the memory budget.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
+
+use flate2::bufread::MultiGzDecoder;
 
 use crate::model::codec::{Reader, codec_enum};
 
 /// The magic bytes of Java's snappy framing. Two version numbers follow them, and then the blocks.
 const SNAPPY_STREAM: &[u8] = b"\x82SNAPPY\0";
 const STEP_BYTES: usize = 64 << 10;
+const GZIP_STEP_INPUT_BYTES: usize = 16 << 10;
 
 /// The numbers are those in a batch's attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub enum Compression {
 
 pub enum Decompressor<'a> {
     Stream(Box<dyn Read + 'a>),
+    /// Gzip blocks can be slow to decode and produce nothing, so a step also limits its input.
+    Gzip(Box<MultiGzDecoder<LimitedInput<'a>>>),
     /// A snappy block declares its size, and is decompressed in one call.
     Blocks {
         rest: &'a [u8],
@@ -27,12 +32,46 @@ pub enum Decompressor<'a> {
     },
 }
 
+/// Input that fails with `WouldBlock` once a step has read its share.
+pub struct LimitedInput<'a> {
+    rest: &'a [u8],
+    allowed_bytes: usize,
+}
+
+impl Read for LimitedInput<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
+    }
+}
+
+impl BufRead for LimitedInput<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.allowed_bytes == 0 && !self.rest.is_empty() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        Ok(&self.rest[..self.allowed_bytes.min(self.rest.len())])
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.rest = &self.rest[length..];
+        self.allowed_bytes -= length;
+    }
+}
+
 impl Compression {
     pub const ALL: [Self; 4] = [Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     pub fn decompressor(self, compressed: &[u8]) -> io::Result<Decompressor<'_>> {
         Ok(Decompressor::Stream(match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(compressed)),
+            Self::Gzip => {
+                let input = LimitedInput {
+                    rest: compressed,
+                    allowed_bytes: GZIP_STEP_INPUT_BYTES,
+                };
+                return Ok(Decompressor::Gzip(Box::new(MultiGzDecoder::new(input))));
+            }
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(compressed)),
             // It takes the window of any level, and touches only as much of that as it outputs.
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(compressed)?),
@@ -125,7 +164,7 @@ impl<'a> Decompressor<'a> {
     /// The most that the next step adds.
     pub fn step_bytes(&self) -> io::Result<usize> {
         match self {
-            Self::Stream(_) => Ok(STEP_BYTES),
+            Self::Stream(_) | Self::Gzip(_) => Ok(STEP_BYTES),
             Self::Blocks { rest, is_framed } => {
                 Ok(snap::raw::decompress_len(next_block(rest, *is_framed)?.0)?)
             }
@@ -134,12 +173,25 @@ impl<'a> Decompressor<'a> {
 
     /// Returns whether there may be more.
     pub fn step(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
-        if let Self::Stream(decoder) = self {
-            return Ok(decoder.take(STEP_BYTES as u64).read_to_end(out)? == STEP_BYTES);
+        match self {
+            Self::Stream(decoder) => read_step(decoder, out),
+            Self::Gzip(decoder) => {
+                decoder.get_mut().allowed_bytes = GZIP_STEP_INPUT_BYTES;
+                match read_step(decoder, out) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
+                    outcome => outcome,
+                }
+            }
+            Self::Blocks { .. } => {
+                add_snappy_block(self.take_block(0)?.unwrap_or_default(), out)?;
+                Ok(self.has_blocks())
+            }
         }
-        add_snappy_block(self.take_block(0)?.unwrap_or_default(), out)?;
-        Ok(self.has_blocks())
     }
+}
+
+fn read_step(decoder: impl Read, out: &mut Vec<u8>) -> io::Result<bool> {
+    Ok(decoder.take(STEP_BYTES as u64).read_to_end(out)? == STEP_BYTES)
 }
 
 pub fn add_snappy_block(block: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -166,7 +218,39 @@ codec_enum!(Compression { 1 => Gzip, 2 => Snappy, 3 => Lz4, 4 => Zstd });
 
 #[cfg(test)]
 mod tests {
-    use super::Compression;
+    use super::{Compression, GZIP_STEP_INPUT_BYTES};
+
+    #[test]
+    fn gzip_that_produces_nothing_is_still_read_in_steps() {
+        let four_empty_blocks = b"\x02\x08\x20\x80\x00";
+        let member = Compression::Gzip.compress(b"last").unwrap();
+        let (header, rest) = member.split_at(10);
+        let empty_member = Compression::Gzip.compress(b"").unwrap();
+        let padded_with_blocks = [header, &four_empty_blocks.repeat(50_000), rest].concat();
+        let padded_with_members = [&empty_member.repeat(10_000)[..], &member].concat();
+        for compressed in [padded_with_blocks, padded_with_members] {
+            let mut decompressor = Compression::Gzip.decompressor(&compressed).unwrap();
+            let mut out = Vec::new();
+            let mut steps = 1;
+            while decompressor.step(&mut out).unwrap() {
+                steps += 1;
+            }
+            assert_eq!(out, b"last");
+            assert!(steps >= compressed.len() / GZIP_STEP_INPUT_BYTES);
+        }
+    }
+
+    #[test]
+    fn gzip_is_read_whole_wherever_a_step_ends() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for length in GZIP_STEP_INPUT_BYTES - 50..GZIP_STEP_INPUT_BYTES {
+            let mut records = vec![0; length];
+            rng.fill(&mut records);
+            let compressed = Compression::Gzip.compress(&records).unwrap().repeat(2);
+            let expanded = Compression::Gzip.expand(&compressed, 2 * length);
+            assert!(expanded.unwrap() == records.repeat(2));
+        }
+    }
 
     #[test]
     fn each_codec_expands_up_to_the_limit_and_no_further() {
