@@ -96,3 +96,27 @@ fn discard_with_its_ids_in_the_wrong_place_discards_nothing() {
         .fails(400, "invalid", &["JSON body"]);
     queue.await_stat("deadLetters", 1);
 }
+
+#[test]
+fn dead_letter_is_counted_as_lost_if_it_is_too_large_for_every_target() {
+    let server = Server::start();
+    let exchange = server.create("/v1/exchanges/failed", json!({"type": "fanout"}));
+    let bound = |name: &str, settings| {
+        let queue = server.create(&format!("/v1/queues/{name}"), settings);
+        exchange.post("/bindings", json!({"queue": name})).ok();
+        queue
+    };
+    let jobs = server.queue(json!({"deadLetterExchange": {"name": "failed"}}));
+    let lost_after = |body: &str| {
+        fail_for_good(&jobs, &[body]);
+        jobs.await_stat("lag", 0);
+        let series = r#"tolva_group_lost_total{topic="jobs",group="default"}"#;
+        server.scrape("").value(series)
+    };
+    let large = "large".repeat(1000);
+    let small = bound("small", json!({"maxBytes": 2000}));
+    assert_eq!([lost_after(&large), lost_after("fits")], [1.0, 1.0]);
+    let roomy = bound("roomy", json!({}));
+    assert_eq!(lost_after(&large), 1.0);
+    assert_eq!([small.stat("lag"), roomy.stat("lag")], [1, 1]);
+}

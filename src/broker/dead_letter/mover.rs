@@ -118,7 +118,7 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         yield_if_due().await;
     }
 
-    let shares = share_out(group, source, &routed_moves).await?;
+    let shares = group_by_target(group, source, &routed_moves).await?;
     let sequences_of =
         |moves: &[RoutedMove]| Vec::from_iter(moves.iter().map(|it| it.moved.sequence));
     if shares.is_empty() && !routed_moves[0].moved.cause.makes_dead_letter() {
@@ -130,8 +130,10 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
     let sending = shares
         .iter()
         .map(|(target, moves)| send(group, source, target, moves));
+    let outcomes = join_all(sending).await;
+    let are_unrouted = outcomes.iter().all(|it| matches!(it, Ok(Sent::TooLarge)));
     let mut done = routed_moves.len();
-    for ((_, moves), sent) in shares.iter().zip(join_all(sending).await) {
+    for ((_, moves), sent) in shares.iter().zip(outcomes) {
         let first = &moves[0].moved;
         let sent = match sent {
             // Its target's limits have been lowered since the task checked them.
@@ -140,11 +142,13 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
                 0
             }
             // Its target is full, and its task has been stopped.
-            Ok(0) if is_transfer(first) && !tasks::is_moving_from(group) => {
+            Ok(Sent::Stored(0)) if is_transfer(first) && !tasks::is_moving_from(group) => {
                 cancel(group, source, moves).await?;
                 0
             }
-            sent => sent?,
+            Ok(Sent::Stored(count)) => count,
+            Ok(Sent::TooLarge) => 1,
+            Err(error) => return Err(error),
         };
         if let Some(unsent) = moves.get(sent) {
             let sequence = unsent.moved.sequence;
@@ -155,7 +159,7 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         let finish = operation::FinishMoves {
             group: id,
             sequences: sequences_of(&routed_moves[..done]),
-            are_unrouted: shares.is_empty(),
+            are_unrouted,
         };
         source.call(finish).await?;
     }
@@ -179,7 +183,7 @@ fn is_transfer(moved: &Move) -> bool {
 
 /// The partitions that `routed_moves` go to, each with its moves. A transferred message goes where
 /// its ordering key would have put it.
-async fn share_out<'a>(
+async fn group_by_target<'a>(
     group: &Group,
     source: &PartitionHandle,
     routed_moves: &'a [RoutedMove],
@@ -331,19 +335,25 @@ async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
     Ok(broker.queue_async(name, config).await?.topic().clone())
 }
 
+enum Sent {
+    /// The target now has this many of the messages.
+    Stored(usize),
+    /// The first message is a dead letter that this target of an exchange can never store.
+    TooLarge,
+}
+
 /// Stores as many of `routed_moves` in the target as it has room for, and waits for the sync.
-/// Returns how many of them the target now has.
 async fn send(
     group: &Group,
     source: &PartitionHandle,
     target: &MoveTarget,
     routed_moves: &[&RoutedMove],
-) -> Result<usize> {
+) -> Result<Sent> {
     let origin = (group.id(), source.id().index);
     let last_arrival = last_arrival(target, origin, &routed_moves[0].moved).await?;
     let arrived = routed_moves.partition_point(|it| it.moved.sequence <= last_arrival);
     if arrived > 0 {
-        return Ok(arrived);
+        return Ok(Sent::Stored(arrived));
     }
     let topic = &target.topic;
     let mut reservation = Reservation::new(topic.state().admission());
@@ -360,7 +370,7 @@ async fn send(
         .await
         {
             Either::Left((admitted, _)) => admitted,
-            Either::Right(_) => return Ok(0),
+            Either::Right(_) => return Ok(Sent::Stored(0)),
         }
     };
     match admitted {
@@ -371,7 +381,7 @@ async fn send(
                 && routed_moves[0].dead_letter_route.is_some() =>
         {
             tracing::warn!(%error, topic = group.topic().name(), "a dead letter is too large for one of its targets");
-            return Ok(1);
+            return Ok(Sent::TooLarge);
         }
         admitted => admitted?,
     }
@@ -396,7 +406,7 @@ async fn send(
             packed,
         })
         .await?;
-    Ok(count)
+    Ok(Sent::Stored(count))
 }
 
 /// The sequence number of the last move that the target's topic has had from `origin`.
