@@ -9,6 +9,8 @@ use crate::model::stats::HotKey;
 use crate::model::time::Time;
 
 const COUNTERS: usize = 16;
+/// A longer key is kept and reported as this prefix. Its checksum covers the whole key.
+const MAX_KEY_BYTES: usize = 255;
 const HALF_LIFE_US: u64 = 60_000_000;
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ impl HotKeys {
         for key in keys {
             let checksum =
                 std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), key);
+            let key = &key[..key.len().min(MAX_KEY_BYTES)];
             let has_room = self.counters.len() < COUNTERS;
             match self
                 .counters
@@ -78,5 +81,21 @@ impl HotKeys {
             .map(hot_key)
             .filter(|hot| hot.messages > 0)
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_keys_are_counted_apart_and_kept_as_a_prefix() {
+        let prefix = "k".repeat(60_000);
+        let keys = ["a", "a", "b"].map(|end| format!("{prefix}{end}"));
+        let mut hot_keys = HotKeys::EMPTY;
+        hot_keys.observe(keys.iter().map(String::as_bytes), Time::ZERO);
+        let report = hot_keys.report(Time::ZERO);
+        let found = Vec::from_iter(report.iter().map(|it| (it.key.len(), it.messages)));
+        assert_eq!(found, [(MAX_KEY_BYTES, 2), (MAX_KEY_BYTES, 1)]);
     }
 }
