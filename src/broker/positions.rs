@@ -105,17 +105,26 @@ impl Topic {
             .open_group(name)
     }
 
+    /// If an operator has created an ordinary group of that name, its position is its first
+    /// unsettled message.
     pub(crate) async fn position(&self, name: &str, partition: u32) -> Result<FoundPosition> {
         self.require(Right::Consume)?;
-        let Ok(id) = self.open_group(name).map(|group| group.id()) else {
+        let Ok(group) = self.open_group(name) else {
             return Ok(FoundPosition {
                 stored: None,
                 is_staged: false,
             });
         };
-        self.handle(partition)?
-            .call(operation::GetPosition { group: id })
-            .await
+        let handle = self.handle(partition)?;
+        let mut found = handle
+            .call(operation::GetPosition { group: group.id() })
+            .await?;
+        if found.stored.is_none() && !group.is_position() {
+            let group = group.to_ref()?;
+            let offsets = handle.call(operation::GetGroupOffsets { group }).await?;
+            found.stored = Some(StoredPosition::new(offsets.committed.cast_signed(), ""));
+        }
+        Ok(found)
     }
 }
 

@@ -16,6 +16,18 @@ def commit(broker, offset):
     broker.consumer().commit(offsets=[TopicPartition(TOPIC, 0, offset)], asynchronous=False)
 
 
+def test_a_consumer_starts_where_an_operator_has_put_its_group(broker):
+    broker.create()
+    broker.produce(numbered(range(10)))
+    group = f"topics/{TOPIC}/groups/kafka:{GROUP}"
+    broker.http("PUT", group, start="latest")
+    assert broker.committed() == {0: 10}
+    broker.http("POST", f"{group}/seek", to={"offset": 7})
+    consumer = broker.consumer(STRICT)
+    consumer.subscribe([TOPIC])
+    assert [message.offset() for message in take(consumer, 3)] == [7, 8, 9]
+
+
 def test_a_commit_deletes_nothing_and_retains_nothing(broker):
     broker.http("PUT", f"topics/{TOPIC}", retention="acked")
     broker.produce(numbered(range(100)))
