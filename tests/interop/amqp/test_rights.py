@@ -1,5 +1,6 @@
 """Each method is refused to a user who has every right but one that it needs."""
 
+import json
 import ssl
 from contextlib import closing
 from http.client import HTTPConnection
@@ -98,6 +99,18 @@ def test_a_monitor_sees_the_depth_of_a_queue(unstarted_broker):
     watcher = login(unstarted_broker, "watcher", ["monitor"])
     start_with_resources(unstarted_broker)
     assert depth(unstarted_broker.channel(*watcher), "jobs") == 1
+
+
+def test_a_monitor_creates_nothing_by_naming_a_predeclared_exchange(unstarted_broker):
+    broker = unstarted_broker
+    watcher = login(broker, "watcher", ["monitor"], "--namespace", "*")
+    start_with_resources(broker)
+    broker.channel(*watcher, vhost="new").exchange_declare("amq.topic", passive=True)
+    bind = broker.channel(*watcher, vhost="new").exchange_bind
+    assert refusal(bind, "amq.direct", "amq.topic") == ACCESS_REFUSED
+    with closing(HTTPConnection(broker.addresses["http"])) as http:
+        http.request("GET", "/v1/namespaces", headers={"Authorization": f"Bearer {watcher[1]}"})
+        assert [it["name"] for it in json.load(http.getresponse())["namespaces"]] == [""]
 
 
 def test_rights_differ_by_virtual_host(unstarted_broker):

@@ -79,6 +79,11 @@ impl VirtualHost {
             (Some(exchange), _) => Ok(exchange),
             (None, None) => Err(self.no_exchange(name)),
             (None, Some(kind)) => {
+                // Creating it also creates its virtual host, which looking must not do.
+                let access = self.broker.access();
+                (access.require(Right::BindFrom, name))
+                    .or_else(|_| access.require(Right::BindTo, name))
+                    .or_else(|_| access.require(Right::Admin, name))?;
                 self.context
                     .broker
                     .within(self.broker.access().namespace())
@@ -96,10 +101,11 @@ impl VirtualHost {
         is_internal: bool,
     ) -> Outcome<()> {
         if declared.is_passive {
-            return self
-                .open_exchange(&not_default(declared.name)?)
-                .await
-                .map(drop);
+            let name = not_default(declared.name)?;
+            return match unless_missing(self.broker.open_exchange(&name))? {
+                None if predeclared(&name).is_none() => Err(self.no_exchange(&name)),
+                _ => Ok(()),
+            };
         }
         let wanted = exchange_config(&declared, kind, is_internal, self.broker.epoch().0)?;
         let name = not_default(declared.name)?;
