@@ -217,6 +217,22 @@ impl Coordinator {
         Err(Error::new(ErrorKind::Full, advice))
     }
 
+    /// Counts the transactional ids in this partition that belong to the same user as this one. It
+    /// stops counting at `limit`.
+    pub async fn count_owners_ids(&self, limit: usize) -> Result<usize> {
+        let owner = self.key.id.split_inclusive('\0').next().unwrap_or_default();
+        let first = Arc::new(TransactionKey {
+            id: owner.to_owned(),
+            ..TransactionKey::clone(&self.key)
+        });
+        let listing = operation::ListOpenTransactions { first, limit };
+        let records = self.partition.call(listing).await?;
+        let is_owners = |it: &&Arc<TransactionRecord>| {
+            it.key.namespace == self.key.namespace && it.key.id.starts_with(owner)
+        };
+        Ok(records.iter().filter(is_owners).count())
+    }
+
     /// A producer id that no other has. It is hard to guess, since a batch names only that.
     pub fn new_producer(&self) -> ProducerEpoch {
         let secret = self.broker.boot().seed;

@@ -39,6 +39,9 @@ pub const TOPIC: &str = "producers";
 /// An id that has had no transaction for this long is forgotten.
 const IDLE_MS: u64 = 7 * 86_400_000;
 const MAX_ID_BYTES: usize = 4096;
+/// A user may have this many ids in each coordinator partition even when memory is short, so that
+/// one user's ids cannot lock out the others.
+const RESERVED_IDS: usize = 16;
 const MAX_PARTICIPANTS: usize = 32 << 10;
 /// Kafka's epochs are signed, and a timeout needs one more.
 const LAST_EPOCH: u16 = i16::MAX as u16 - 1;
@@ -244,7 +247,11 @@ impl Locked {
     }
 
     async fn create(coordinator: Coordinator, timeout_ms: u64) -> Result<ProducerEpoch> {
-        coordinator.check_memory_for_id()?;
+        if let Err(error) = coordinator.check_memory_for_id()
+            && coordinator.count_owners_ids(RESERVED_IDS).await? == RESERVED_IDS
+        {
+            return Err(error);
+        }
         let mut locked = Self {
             state: ProducerState {
                 current: coordinator.new_producer(),
@@ -424,4 +431,36 @@ async fn resume(coordinator: Coordinator, known: Option<Arc<TransactionRecord>>)
             operation::BeginTransaction { producer },
         )
         .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::rights::{Grant, Rights};
+
+    #[test]
+    fn user_who_fills_the_memory_with_ids_does_not_lock_out_another() {
+        let broker = Broker::builder().memory_bytes(4 << 20).open().unwrap();
+        let start = |user: &str, id: &str| {
+            let grant = Grant {
+                publish: vec!["*".into()],
+                namespaces: vec!["*".into()],
+                ..Grant::default()
+            };
+            let rights = Arc::new(Rights {
+                user: user.into(),
+                grants: vec![grant],
+                ..Rights::default()
+            });
+            let started = broker
+                .restricted(&rights)
+                .transactional_producer(id, Duration::from_secs(60));
+            started.map(drop).map_err(|error| error.kind())
+        };
+        let mut outcomes = (0..5000).map(|number| start("greedy", &format!("{number:4000}")));
+        assert_eq!(outcomes.find(Result::is_err), Some(Err(ErrorKind::Full)));
+        assert_eq!(start("modest", "orders"), Ok(()));
+    }
 }
