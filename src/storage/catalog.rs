@@ -392,6 +392,16 @@ impl CatalogFile {
         records: impl Iterator<Item = CatalogRecord>,
         generation: Generation,
     ) -> Result<Self> {
+        let new = Self::write_new(dir, records, generation).await?;
+        new.commit(dir).await
+    }
+
+    /// The first half of a rewrite. If it fails, the catalog in use is unchanged.
+    pub async fn write_new(
+        dir: &Dir,
+        records: impl Iterator<Item = CatalogRecord>,
+        generation: Generation,
+    ) -> Result<NewCatalogFile> {
         let mut log = LogWriter::new(dir.open(FileName::NewCatalog, Open::Create).await?, 0);
         let mut frame = FrameBuffer::default();
         for record in records {
@@ -404,12 +414,7 @@ impl CatalogFile {
         CatalogRecord::Generation(generation).encode(frame.out());
         log.write(FrameKind::Data, &mut frame).await?;
         log.sync().await?;
-        dir.rename(FileName::NewCatalog, FileName::Catalog).await?;
-        dir.sync_names().await?;
-        Ok(Self {
-            rewritten_bytes: log.position(),
-            log,
-        })
+        Ok(NewCatalogFile(log))
     }
 
     /// Adds `records` durably, all or none.
@@ -429,5 +434,19 @@ impl CatalogFile {
 
     pub fn is_bloated(&self) -> bool {
         self.log.position() > SLACK_BYTES.max(self.rewritten_bytes * GROWTH)
+    }
+}
+
+/// A complete, synced catalog that is not in use yet.
+pub struct NewCatalogFile(LogWriter);
+
+impl NewCatalogFile {
+    pub async fn commit(self, dir: &Dir) -> Result<CatalogFile> {
+        dir.rename(FileName::NewCatalog, FileName::Catalog).await?;
+        dir.sync_names().await?;
+        Ok(CatalogFile {
+            rewritten_bytes: self.0.position(),
+            log: self.0,
+        })
     }
 }

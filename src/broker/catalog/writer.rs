@@ -106,7 +106,7 @@ impl CatalogWriter {
             }
             first => self.change_batch(first, postponed).await?,
         }
-        self.compact().await?;
+        self.rewrite_if_bloated().await?;
         self.shard.host().yield_now().await;
         Ok(())
     }
@@ -340,7 +340,7 @@ impl CatalogWriter {
         if check.must_record {
             let is_stored = self.store(&[self.state.clock.record()]).await?.is_ok();
             self.state.clock.note_recorded(is_stored);
-            self.compact().await?;
+            self.rewrite_if_bloated().await?;
         }
         if check.has_aging_changed {
             // It fails only if the broker is stopping.
@@ -370,21 +370,31 @@ impl CatalogWriter {
     }
 
     /// Rewrites the file once most of its records are obsolete.
-    async fn compact(&mut self) -> Result<()> {
+    async fn rewrite_if_bloated(&mut self) -> Result<()> {
         let is_bloated = matches!(&self.state.store, CatalogStore::File(file) if file.is_bloated());
         let Some(dir) = self.shard.dir().filter(|_| is_bloated) else {
             return Ok(());
         };
         let directory = self.installer.catalog.snapshot_owned();
         let records = directory.records().chain([self.state.clock.record()]);
-        match CatalogFile::rewrite(dir, records, self.state.generation).await {
-            Ok(file) => self.state.store = CatalogStore::File(file),
-            // The old file is still good, and the next change tries again.
-            Err(error) if disk_space::is_lack_of_room(&error) => {
-                dir.remove(FileName::NewCatalog).await?;
-            }
-            Err(error) => return Err(error),
+        let error = match CatalogFile::write_new(dir, records, self.state.generation).await {
+            Ok(new) => match new.commit(dir).await {
+                Ok(file) => {
+                    self.state.store = CatalogStore::File(file);
+                    return Ok(());
+                }
+                Err(error) if disk_space::is_lack_of_room(&error) => error,
+                // The old file may no longer be the catalog.
+                Err(error) => return Err(error),
+            },
+            Err(error) if error.kind() == ErrorKind::Failed => return Err(error),
+            Err(error) => error,
+        };
+        // The old file is still good, and the next change tries again.
+        if !disk_space::is_lack_of_room(&error) {
+            tracing::warn!(%error, "cannot rewrite the catalog to make it smaller");
         }
+        dir.remove_or_warn(FileName::NewCatalog).await;
         Ok(())
     }
 }
