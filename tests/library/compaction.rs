@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tolva::{GroupConfig, Message, Position, Topic, TopicConfig};
+use tolva::{ErrorKind, GroupConfig, Message, Position, Topic, TopicConfig};
 
 use crate::support::{Data, HOUR, ack, broker, eventually, next, publish};
 
@@ -140,4 +140,15 @@ fn stream_takes_a_message_over_its_size_and_keeps_it_until_the_next() {
     await_contents(&topic, "b=more-than-ten-bytes");
     write(&topic, "c=1");
     await_contents(&topic, "c=1");
+}
+
+#[test]
+fn message_with_a_key_cannot_have_a_time_to_live() {
+    let topic = broker().topic("t", at_once()).unwrap();
+    write(&topic, "a=1");
+    let expiring = Message::new("2").ttl(HOUR);
+    let refusal = topic.producer().publish(expiring.clone().ordering_key("a"));
+    assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Invalid);
+    topic.producer().publish(expiring).unwrap();
+    assert_eq!(contents(&topic), "a=1 =2");
 }

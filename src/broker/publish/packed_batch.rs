@@ -6,6 +6,7 @@ use crate::broker::Topic;
 use crate::broker::handles::confirm::Confirm;
 use crate::critical::CriticalSection;
 use crate::model::codec::Reader;
+use crate::model::config::Retention;
 use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::message::{Numbering, Sequence};
@@ -24,6 +25,7 @@ pub struct PackedBatch {
     start: usize,
     first: Sequence,
     names_a_version: bool,
+    has_ttl: bool,
 }
 
 impl PackedBatch {
@@ -37,13 +39,15 @@ impl PackedBatch {
         limits::check_range("the sequence number", first.number, 0, i64::MAX as u64)?;
         let mut input = Reader(&packed);
         let mut names_a_version = false;
+        let mut has_ttl = false;
         for _ in 0..count {
             let message = Packed::parse(&mut input)
                 .map_err(|what| Error::invalid(format!("a message is malformed: {what}")))?;
             message.check()?;
-            names_a_version |= message
-                .attributes()
-                .is_some_and(|it| it.schema_version.is_some());
+            if let Some(attributes) = message.attributes() {
+                names_a_version |= attributes.schema_version.is_some();
+                has_ttl |= attributes.ttl_ms.is_some();
+            }
         }
         if !input.is_empty() {
             return Err(Error::invalid(format!(
@@ -56,6 +60,7 @@ impl PackedBatch {
             start: 0,
             first,
             names_a_version,
+            has_ttl,
         })
     }
 
@@ -151,7 +156,9 @@ impl PackedBatch {
         let mut count = 0;
         let mut bytes = 0;
         let mut reserved = Credit::default();
-        let is_checked = state.has_schema() || self.names_a_version;
+        let is_checked = state.has_schema()
+            || self.names_a_version
+            || (self.has_ttl && config.retention == Retention::Compacted);
         // Each message gains its schema version, so the block is then a copy.
         let mut stamped = Vec::new();
         for message in self.messages().take(most as usize) {

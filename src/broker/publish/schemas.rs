@@ -8,6 +8,7 @@ use crate::blocking::blocking_forms;
 use crate::broker::Topic;
 use crate::broker::catalog::{Declaration, SchemaChange};
 use crate::broker::directory::TopicState;
+use crate::model::config::Retention;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
 use crate::model::packed::Packing;
@@ -25,6 +26,9 @@ impl TopicState {
     pub fn pack<'a>(&self, message: &'a Message) -> Result<Packing<'a>> {
         let packing = Packing::of(message, || self.admission().shared.clock.wall_time())?;
         let options = message.options.as_deref();
+        if message.key.is_some() && options.is_some_and(|it| it.ttl_ms.is_some()) {
+            self.check_keys_may_expire()?;
+        }
         let mut named = options.and_then(|options| options.schema_version);
         // An imported message's version is that of another topic's schema.
         if options.is_some_and(|options| options.imported.is_some()) {
@@ -37,7 +41,23 @@ impl TopicState {
     #[cfg(feature = "server")]
     pub fn pack_again<'a>(&self, message: crate::model::packed::Packed<'a>) -> Result<Packing<'a>> {
         let attributes = message.attributes().unwrap_or_default();
+        if message.key().is_some() && attributes.ttl_ms.is_some() {
+            self.check_keys_may_expire()?;
+        }
         self.check_and_stamp(message.repack(&attributes), attributes.schema_version)
+    }
+
+    /// If a key's latest message expired before compaction had run, an older value would become
+    /// the latest again.
+    fn check_keys_may_expire(&self) -> Result<()> {
+        if self.record.config.retention != Retention::Compacted {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{:?} is compacted, so a message with a key cannot have a time to live; publish a \
+             tombstone to delete the key, or set maxAgeMs on the topic",
+            self.record.name
+        )))
     }
 
     #[inline]
