@@ -90,7 +90,7 @@ function editor(subject, described) {
     const cautions = [...new Set(edited.flatMap(({ caution }) => caution ?? []))].map((text) => h('p', {}, text));
     if (!edited.length) return toast('Nothing has changed');
     const lost = await preview(subject.path, 'settings', toPatch(changed));
-    const text = [...(lost.messages > 0 ? describe(lost) : []), ...cautions];
+    const text = [...(lost.messages > 0 || lost.compactableMessages > 0 ? describe(lost) : []), ...cautions];
     if (!text.length) return save();
     dialog('Save these changes?', { verb: 'Save', act: save, fields: all, isDestructive: true }, ...text);
   }

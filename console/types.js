@@ -67,6 +67,7 @@
  * @typedef {{
  *   messages: number, isEstimate: boolean, unsettled: {group: string, messages: number}[], preparedMessages: number,
  *   groups: number, schemas: number, bindings: number, exchanges: number, orphanedDeadLetters: number,
+ *   compactableMessages: number,
  * }} Preview
  */
 

@@ -121,3 +121,22 @@ fn queue_seeks_past_its_backlog() {
     );
     assert!(bodies(&queue.lease_all()).is_empty());
 }
+
+#[test]
+fn change_to_compaction_is_previewed_and_then_keys_cannot_have_a_time_to_live() {
+    let mut server = Server::start();
+    let topic = server.create("/v1/topics/t", json!({"retention": "limits"}));
+    topic.publish_all(&["a", "b"]);
+    let compacted = json!({"retention": "compacted"});
+    let preview = || topic.post("/preview/settings", &compacted).ok()["compactableMessages"].take();
+    assert_eq!(preview(), 2);
+    topic.send("PATCH", "", &compacted).ok();
+    assert_eq!(preview(), 0);
+
+    let client = server.native().connect().unwrap();
+    let producer = client.open_topic("t").unwrap().producer();
+    let expiring = tolva::Message::new("c").ttl(std::time::Duration::from_secs(3600));
+    let refusal = producer.publish(expiring.clone().ordering_key("k"));
+    assert_eq!(refusal.unwrap_err().kind(), tolva::ErrorKind::Invalid);
+    producer.publish(expiring).unwrap();
+}

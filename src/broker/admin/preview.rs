@@ -44,6 +44,9 @@ pub struct Preview {
     pub exchanges: u64,
     /// Dead letters that would stay in their queue, but could no longer be replayed.
     pub orphaned_dead_letters: u64,
+    /// Messages that would become subject to compaction, which removes each message that a later
+    /// one with the same key replaces. They are not counted in `messages`.
+    pub compactable_messages: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -171,8 +174,11 @@ impl Topic {
             ];
             kept = limits.into_iter().flatten().fold(kept, u64::min);
         }
+        let starts_compaction =
+            new.retention == Retention::Compacted && old.retention != Retention::Compacted;
         Ok(Preview {
             is_estimate: true,
+            compactable_messages: if starts_compaction { kept } else { 0 },
             ..Preview::of_messages(held.messages - kept)
         })
     }

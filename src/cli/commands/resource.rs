@@ -340,7 +340,7 @@ impl<'a> Resource<'a> {
         settings: &Map<String, Value>,
     ) -> Result<&Self> {
         match self.preview(consent, "settings", &settings.clone().into()) {
-            Ok(Some(preview)) if preview.messages > 0 => {
+            Ok(Some(preview)) if preview.messages > 0 || preview.compactable_messages > 0 => {
                 consent.ask_about(
                     &preview,
                     Removed::Messages,

@@ -88,6 +88,12 @@ fn describe(preview: &Preview, removed: Removed) -> Vec<String> {
             counted(loss.messages, "unsettled message")
         ));
     }
+    if preview.compactable_messages > 0 {
+        lines.push(format!(
+            "Compaction will then go through {}, and keep only the latest one for each key.",
+            counted(preview.compactable_messages, "message")
+        ));
+    }
     if preview.orphaned_dead_letters > 0 {
         let letters = counted(preview.orphaned_dead_letters, "dead letter");
         lines.push(format!(
