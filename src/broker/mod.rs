@@ -69,7 +69,13 @@ pub(crate) use self::startup::{builder::Layout, tuning::overhead_bytes};
 use crate::model::error::{Error, ErrorKind};
 
 /// Holds the broker's own topics. No client can name it, since no name has a control character.
-const INTERNAL_NAMESPACE: &str = "\0";
+pub(crate) const INTERNAL_NAMESPACE: &str = "\0";
+/// The topics there that hold transaction records. Each is created by its first transaction.
+#[cfg(feature = "cli")]
+pub(crate) const COORDINATOR_TOPICS: [&str; 2] = [
+    transactions::coordinator::TOPIC,
+    transactions::producers::TOPIC,
+];
 
 fn missing(what: &str, name: &str) -> Error {
     Error::new(

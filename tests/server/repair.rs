@@ -398,3 +398,25 @@ fn what_cannot_be_checked_is_refused_and_left_alone() {
         files_in(&newer.data()) == before && fs::read_dir(empty.path()).unwrap().next().is_none()
     );
 }
+
+#[test]
+fn lost_records_put_transactions_in_doubt_only_if_there_were_any() {
+    for has_transaction in [false, true] {
+        let copy = Copy::new();
+        let broker = open(copy.0.path());
+        if has_transaction {
+            let timeout = std::time::Duration::from_secs(60);
+            let mut producer = broker.transactional_producer("p", timeout).unwrap();
+            producer.send("jobs", Message::new("aborted")).unwrap();
+            producer.abort().unwrap();
+        }
+        broker.close().unwrap();
+        let check = || tolva(copy.0.path(), &["check", "--json"]).json();
+        assert_eq!(check()["transactionsInDoubt"], false);
+        let files = files_in(&copy.data());
+        for name in files.keys().filter(|it| it.ends_with(".checkpoint")) {
+            fs::remove_file(copy.data().join(name)).unwrap();
+        }
+        assert_eq!(check()["transactionsInDoubt"], has_transaction);
+    }
+}

@@ -22,7 +22,7 @@
 //! [`producers`] has the transactions that last over many calls, on the same records, locks and timer.
 
 mod check_back;
-mod coordinator;
+pub(super) mod coordinator;
 mod listing;
 mod ownership;
 mod prepare;

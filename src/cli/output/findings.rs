@@ -3,9 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
-use indicatif::HumanCount;
 use serde::Serialize;
 
+use super::counted;
+use crate::broker::{COORDINATOR_TOPICS, INTERNAL_NAMESPACE};
 use crate::model::ids::Offset;
 use crate::storage::salvage::Survey;
 
@@ -21,6 +22,11 @@ pub struct Findings {
     faults: Vec<Fault>,
     losses: Vec<Loss>,
     made_up_names: Vec<Name>,
+    /// Whether a transaction may have ended in the records that are lost.
+    transactions_in_doubt: bool,
+    /// A cluster node's journal is verified, but its records may not have committed, so `messages`
+    /// is the count at the last checkpoint.
+    cluster_node: bool,
     /// Where a repair has kept the files that it replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub originals: Option<String>,
@@ -84,7 +90,7 @@ impl Findings {
                 may_repeat: loss.may_repeat,
             }
         });
-        let names = survey.made_up.iter();
+        let names = survey.generated_names.iter();
         let names = names.map(|(topic, group)| Name {
             topic: topic.to_string(),
             group: group.as_deref().map(Into::into),
@@ -96,6 +102,9 @@ impl Findings {
             faults: faults.collect(),
             losses: losses.collect(),
             made_up_names: names.collect(),
+            transactions_in_doubt: survey.may_lack_records()
+                && survey.has_topics_in(INTERNAL_NAMESPACE, &COORDINATOR_TOPICS),
+            cluster_node: survey.is_of_cluster(),
             originals: None,
         }
     }
@@ -103,14 +112,6 @@ impl Findings {
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("findings are plain data")
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        HumanCount(count),
-        if count == 1 { "" } else { "s" }
-    )
 }
 
 impl Display for Findings {
@@ -144,14 +145,30 @@ impl Display for Findings {
             }
         }
         self.losses.iter().try_for_each(|loss| loss.fmt(f))?;
-        let contents = format!(
+        if self.transactions_in_doubt {
+            writeln!(
+                f,
+                "transactions may be incomplete: one whose commit is lost is aborted, possibly in \
+                 only some topics, and the messages of an aborted one may come back"
+            )?;
+        }
+        let mut contents = format!(
             "{} in {}",
             counted(self.messages, "message"),
             counted(self.topics as u64, "topic")
         );
+        if self.cluster_node {
+            contents += " at the last checkpoint. Newer messages are in the cluster's journal, \
+                         which was verified but not counted";
+        }
         let faults = counted(self.faults.len() as u64, "fault");
         match &self.originals {
             _ if self.sound => write!(f, "sound: {contents}"),
+            None if self.cluster_node => write!(
+                f,
+                "damaged: {faults}. Empty the directory and start the node, which then copies the \
+                 other nodes' data"
+            ),
             None => {
                 write!(
                     f,

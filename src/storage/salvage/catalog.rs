@@ -91,7 +91,7 @@ impl Survey {
         for (topic, groups) in self.catalog.topics.values_mut().rev() {
             if !topic_names.insert((topic.namespace.clone(), topic.name.clone())) {
                 topic.name = recovered_name(topic.id.0);
-                self.made_up.push((topic.name.clone(), None));
+                self.generated_names.push((topic.name.clone(), None));
             }
             groups.sort_by_key(|group| group.id);
             let mut group_names = BTreeSet::new();
@@ -101,7 +101,7 @@ impl Survey {
                 .filter(|group| !group_names.insert(group.name.clone()))
             {
                 group.name = recovered_name(group.id.0);
-                self.made_up
+                self.generated_names
                     .push((topic.name.clone(), Some(group.name.clone())));
             }
         }
@@ -134,7 +134,7 @@ impl Survey {
                     retention,
                     ..TopicConfig::default().durability(Durability::Fsync)
                 });
-                self.made_up.push((recovered_name(id.0), None));
+                self.generated_names.push((recovered_name(id.0), None));
                 groups.extend(
                     (groups.is_empty() && !is_stream).then_some(self.catalog.generation.next_group),
                 );
@@ -169,7 +169,7 @@ impl Survey {
             } else {
                 recovered_name(group.0)
             };
-            self.made_up
+            self.generated_names
                 .extend((!is_queue).then(|| (topic.name.clone(), Some(name.clone()))));
             let record = GroupRecord {
                 is_position: Some(false),

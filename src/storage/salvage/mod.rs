@@ -31,7 +31,7 @@ pub struct Survey {
     pub faults: Vec<Fault>,
     /// The names given to topics and groups whose own are lost: a topic's, and its group's if it is
     /// about one.
-    pub made_up: Vec<(Arc<str>, Option<Arc<str>>)>,
+    pub generated_names: Vec<(Arc<str>, Option<Arc<str>>)>,
     dir: Dir,
     files: BTreeMap<FileName, u64>,
     catalog: Catalog,
@@ -64,6 +64,16 @@ impl Survey {
 
     pub fn topic_count(&self) -> usize {
         self.catalog.topics.len()
+    }
+
+    /// Whether records of some partition may be lost.
+    pub fn may_lack_records(&self) -> bool {
+        self.losses().any(|(_, _, loss)| loss.may_repeat)
+    }
+
+    pub fn has_topics_in(&self, namespace: &str, names: &[&str]) -> bool {
+        let mut topics = self.catalog.topics.values();
+        topics.any(|(it, _)| *it.namespace == *namespace && names.contains(&&*it.name))
     }
 
     /// The retained messages that are really there.

@@ -55,7 +55,7 @@ impl SalvagedPartition {
     /// Rebuilds a partition that has no snapshot out of its segment files, given by number and
     /// length.
     ///
-    /// The input of a compaction may still exist and overlap its output. Both have every retained
+    /// The input of a rewrite may still exist and overlap its output. Both have every retained
     /// message of that range, so either can be used.
     pub async fn adopt_segments(&mut self, dir: &Dir, files: Vec<(u64, u64)>) -> Result<()> {
         // The synced length is unknown, so a broken frame may be only a torn write. Its offsets are

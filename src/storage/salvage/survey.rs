@@ -78,7 +78,7 @@ impl Survey {
         let dir = dir.salted(catalog.generation.salt);
         let found = Self {
             faults: Vec::new(),
-            made_up: Vec::new(),
+            generated_names: Vec::new(),
             dir,
             files,
             catalog,

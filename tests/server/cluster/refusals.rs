@@ -205,7 +205,7 @@ fn damaged_or_outdated_node_stops_and_rejoins_once_it_is_wiped() {
     let node = &mut cluster.nodes[place];
     node.kill();
     let data_dir = node.data_dir.to_str().unwrap();
-    tolva(&old_copy, &["check", "--data-dir", data_dir]).exits(0, &[]);
+    tolva(&old_copy, &["check", "--data-dir", data_dir]).exits(0, &["at the last checkpoint"]);
     node.damage_checkpoints();
     assert_refused(node, &["is damaged", "empty this node's data directory"]);
     node.wipe();
