@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::catalog::{Overridden, lay_over, topic_bytes};
+use super::catalog::{Overridden, apply_policy, topic_bytes};
 use super::publish::registry_check::RegistryCheck;
 use crate::model::config::{DEFAULT_GROUP, Retention};
 use crate::model::error::Result;
@@ -204,7 +204,7 @@ impl TopicState {
         let current = directory.get(&record.namespace, &record.name);
         let current = current.map(|cell| cell.load_full());
         let current = current.as_deref();
-        let overridden = lay_over(&directory.policies, &mut record, &mut groups);
+        let overridden = apply_policy(&directory.policies, &mut record, &mut groups);
         if overridden.is_some() {
             interner.share_topic(&mut record);
             groups.iter_mut().for_each(|it| interner.share_group(it));

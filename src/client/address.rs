@@ -38,7 +38,7 @@ impl TryFrom<&ServerUrl> for Address {
             Location::Network(parts) => parts,
         };
         match parts.scheme() {
-            "tolva" | "tolvas" | "tcp" => {}
+            "tolva" | "tolvas" => {}
             "http" | "https" => {
                 return Err(wrong(
                     "use the native address, such as tolva://127.0.0.1:7681, not the HTTP address",
@@ -122,7 +122,6 @@ mod tests {
         for (typed, meant) in [
             (" TOLVA://box:1/ ", "tolva://box:1"),
             ("box", "tolva://box:7681"),
-            ("tcp://10.0.0.1:2", "tolva://10.0.0.1:2"),
             ("[::1]", "tolva://[::1]:7681"),
             ("[::1]:3", "tolva://[::1]:3"),
             ("unix:///run/t.sock", "unix:/run/t.sock"),

@@ -103,7 +103,7 @@ impl ServerUrl {
             rest = after.trim_start();
         }
         let mut first = urls.remove(0);
-        let is_native = |url: &Self| matches!(url.scheme(), "tolva" | "tolvas" | "tcp");
+        let is_native = |url: &Self| matches!(url.scheme(), "tolva" | "tolvas");
         if !urls.is_empty() && !is_native(&first) {
             let advice = "write them as tolva://host1:7681,host2:7681";
             return Err(unreadable("only native addresses can be listed", advice));

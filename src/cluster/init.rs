@@ -4,7 +4,6 @@
 //! The directory is first opened and closed as a lone broker's. That checks it, migrates an earlier
 //! format, and replaces any Raft logs by their effect.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +16,7 @@ use crate::model::cluster::MemberStage;
 use crate::model::codec::Reader;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
+use crate::model::random_u64;
 use crate::runtime::{DirAccess, PlainDisk};
 use crate::shard::Detach;
 use crate::storage::{Catalog, FileName, MAX_STRIPES, NodeFile};
@@ -109,7 +109,7 @@ fn detach(broker: &BrokerBuilder, catalog: &Catalog) -> Result<()> {
         logs: Arc::new(move || Box::new(DetachedLogs::new(catalog_index))),
     };
     let (shared, threads) = broker.start_shards()?;
-    let seed = RandomState::new().hash_one(0);
+    let seed = random_u64();
     let broker = block_on(start_detached(&shared, seed, detach))?;
     broker.with_threads(threads).close()
 }

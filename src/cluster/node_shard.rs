@@ -65,11 +65,11 @@ impl NodeShard {
         }
         this.groups.get_or_init(|| groups);
         for (_, group) in this.stripes() {
-            this.spawn(pass_on_stripe(this.clone(), group.clone()));
+            this.spawn(transfer_stripe_leadership(this.clone(), group.clone()));
         }
         this.spawn(this.clone().run_jobs(jobs));
         this.spawn(this.clone().send_heartbeats());
-        this.spawn(this.clone().look_after_groups());
+        this.spawn(this.clone().maintain_groups());
         Ok(this)
     }
 
@@ -118,7 +118,7 @@ impl NodeShard {
         }
     }
 
-    async fn look_after_groups(self: Rc<Self>) {
+    async fn maintain_groups(self: Rc<Self>) {
         let timing = self.node.timing();
         let logs = GroupLogs::of(&self.shard);
         loop {
@@ -158,7 +158,7 @@ impl NodeShard {
 
 /// Any node may win a stripe's election. It then transfers the stripe to the catalog's leader, as
 /// soon as that has all its entries.
-async fn pass_on_stripe(this: Rc<NodeShard>, group: Rc<RaftGroup>) {
+async fn transfer_stripe_leadership(this: Rc<NodeShard>, group: Rc<RaftGroup>) {
     let node = &this.node;
     loop {
         group.wait_until(RaftGroup::is_leader).await;

@@ -260,13 +260,11 @@ impl Start {
     async fn found_groups(&self, founder: NodeId, catalog: &mut Catalog) -> Result<Applied> {
         let epoch = catalog.generation.epoch;
         let shared = self.shard.shared();
-        let found = |index| {
-            shared.run(index, async move |shard| {
-                GroupLogs::of(&shard).found(&Applied::of_founder(founder, epoch));
-                Ok(())
-            })
-        };
-        try_join_all((0..shared.shard_count()).map(found)).await?;
+        let bootstrapping = shared.run_on_all(async move |shard| {
+            GroupLogs::of(&shard).found(&Applied::of_founder(founder, epoch));
+            Ok(())
+        });
+        bootstrapping.await?;
         catalog.members.format = Some(self.config.formats.newest);
         catalog.members.current.push(Member {
             id: founder,
@@ -282,13 +280,9 @@ impl Start {
             return Ok(());
         }
         let shared = self.shard.shared();
-        let check = |index| {
-            shared.run(index, async |shard| {
-                replication::of(&shard).damage().map_or(Ok(()), Err)
-            })
-        };
-        let checks = (0..shared.shard_count()).map(check);
-        try_join_all(checks).await.map(drop)
+        let checking =
+            shared.run_on_all(async |shard| replication::of(&shard).damage().map_or(Ok(()), Err));
+        checking.await.map(drop)
     }
 
     /// Refuses to start if `--join` leads only to strangers. A stranger that has taken a member's

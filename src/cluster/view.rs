@@ -70,14 +70,14 @@ codec_struct!(PrimaryStatus {
 });
 
 /// The last status that came from a node's own address. Times are this machine's uptime.
-pub struct Heard {
+pub struct PeerStatus {
     pub status: Status,
     pub at: Duration,
     /// Whether it has answered the last request.
     pub is_reachable: bool,
 }
 
-impl Heard {
+impl PeerStatus {
     /// What its wall clock would show by now.
     fn wall_at(&self, now: Duration) -> Duration {
         Duration::from_micros(self.status.wall.0) + now - self.at
@@ -105,7 +105,7 @@ pub struct View {
     stalls_at: BTreeMap<NodeId, Duration>,
     pub disk_hung_at: Option<Duration>,
     /// By address.
-    heard: BTreeMap<String, Heard>,
+    heard: BTreeMap<String, PeerStatus>,
     /// The addresses of nodes that have called, and when they last did.
     callers: BTreeMap<String, Duration>,
     /// The latest epoch's time, and when it was heard.
@@ -145,7 +145,7 @@ impl View {
             self.lag_bytes = primary.lag_bytes.clone();
             self.primary_time = Some((primary.clone(), now));
         }
-        let heard = Heard {
+        let heard = PeerStatus {
             status,
             at: now,
             is_reachable: true,
@@ -189,7 +189,7 @@ impl View {
         (of_member.or_else(|| Some(&self.heard_from(node)?.status.peer))).cloned()
     }
 
-    fn heard_from(&self, node: NodeId) -> Option<&Heard> {
+    fn heard_from(&self, node: NodeId) -> Option<&PeerStatus> {
         self.heard.values().find(|heard| heard.status.node == node)
     }
 
@@ -281,7 +281,7 @@ impl View {
 
     /// A node that has stopped answering still counts, with the time that it would show by now.
     fn is_clock_outvoted(&self, wall: WallTime, now: Duration) -> bool {
-        let present = |heard: &Heard| heard.wall_at(now);
+        let present = |heard: &PeerStatus| heard.wall_at(now);
         let others = Vec::from_iter(
             self.voters()
                 .filter_map(|it| self.heard_from(it).map(present)),
@@ -309,8 +309,9 @@ impl View {
             false => role_of(self.own_id),
         };
         let leader = self.catalog_leader;
-        let offset_ms =
-            |heard: &Heard| (heard.wall_at(now).as_micros() as i64 - wall.0.cast_signed()) / 1000;
+        let offset_ms = |heard: &PeerStatus| {
+            (heard.wall_at(now).as_micros() as i64 - wall.0.cast_signed()) / 1000
+        };
         let report = |node, peer: &String| {
             let is_own = node == self.own_id;
             let heard = self.heard_from(node).filter(|it| it.is_reachable);

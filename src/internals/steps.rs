@@ -64,7 +64,7 @@ impl Steps {
     /// Stores a packed batch, and makes it visible.
     pub fn append(&mut self, batch: &[u8]) {
         self.partition
-            .append(bytes::Bytes::copy_from_slice(batch), None, NOW);
+            .append(bytes::Bytes::copy_from_slice(batch), None, None, NOW);
         self.partition.commit(self.partition.end());
     }
 

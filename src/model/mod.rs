@@ -50,3 +50,9 @@ pub mod stored;
 pub mod task;
 pub mod time;
 pub mod transaction;
+
+/// A number that differs between calls and between processes. It is not fit for a secret.
+#[cfg(any(feature = "engine", feature = "client"))]
+pub fn random_u64() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}

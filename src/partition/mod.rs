@@ -59,7 +59,7 @@ pub use self::compaction::{CompactionProgress, Round};
 pub use self::eviction::overflow::Excess;
 pub use self::group::lease::Offer;
 pub use self::group::moves::Move;
-pub use self::group::settle::{Intervention, Settlement};
+pub use self::group::settle::{AdminOutcome, Settlement};
 pub use self::group::stats::Page;
 pub use self::group::status::FoundStatus;
 pub use self::log::block::Block;

@@ -193,11 +193,7 @@ impl Router {
     /// The namespaces that have an exchange.
     #[cfg(feature = "server")]
     pub fn namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
-        let in_use = self
-            .namespaces
-            .iter()
-            .filter(|(_, it)| !it.exchanges.is_empty());
-        in_use.map(|(namespace, _)| namespace)
+        self.namespaces.keys()
     }
 
     pub fn exchange_count(&self, namespace: &str) -> usize {

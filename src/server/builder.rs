@@ -10,7 +10,7 @@ use super::admin::definitions::Definitions;
 #[cfg(feature = "cluster")]
 use super::cluster::NodeServer;
 use super::connection_policy::{ConnectionPolicy, Counts};
-use super::{FrontEnd, Listener, Part, Server, Users, kafka, sqs};
+use super::{Deployment, FrontEnd, Listener, Server, Users, kafka, sqs};
 use crate::blocking::block_on;
 use crate::broker::Broker;
 #[cfg(feature = "cluster")]
@@ -219,7 +219,7 @@ impl ServerBuilder {
         if let Some(definitions) = definitions {
             block_on(definitions.apply(broker))?;
         }
-        Server::run(broker, listeners, connection_policy, Part::Lone)
+        Server::run(broker, listeners, connection_policy, Deployment::Standalone)
     }
 
     /// The same, for the broker of a cluster's `node`.
@@ -234,7 +234,7 @@ impl ServerBuilder {
         let connection_policy = self.into_policy(broker, &listeners)?;
         let mut server = NodeServer::new(node, &listeners, &connection_policy);
         server.definitions = definitions;
-        let part = Part::Node(Arc::new(server));
+        let part = Deployment::Node(Arc::new(server));
         Server::run(broker, listeners, connection_policy, part)
     }
 

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use crate::model::error::{Error, ErrorKind, Result};
 use event_listener::Event;
 use futures_channel::oneshot;
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, join_all, select};
 
 #[cfg(feature = "cluster")]
 use super::cluster::NodeServer;
@@ -34,7 +35,7 @@ pub struct ServerState {
     pub broker: Broker,
     pub connection_policy: Arc<ConnectionPolicy>,
     pub sqs: Arc<sqs::SharedState>,
-    pub amqp: Arc<amqp::ServerWide>,
+    pub amqp: Arc<amqp::SharedState>,
     pub kafka_group_bytes: Arc<CreditCounter>,
     pub pools: Arc<Pools>,
     pub listeners: Arc<Listeners>,
@@ -55,7 +56,7 @@ pub struct ShardContext {
     /// The receive attempts, and the Kafka groups, that this shard owns.
     pub sqs_attempts: sqs::Attempts,
     pub kafka: kafka::Coordinator,
-    pub amqp: Arc<amqp::ServerWide>,
+    pub amqp: Arc<amqp::SharedState>,
     pub amqp_connections: amqp::OpenConnections,
     pub pools: Arc<ShardPools>,
     pub connections: Registry,
@@ -159,6 +160,38 @@ impl ShardContext {
         let (reply, result) = oneshot::channel();
         self.run_on(shard, move |context| drop(reply.send(job(context))));
         async { result.await.ok() }
+    }
+
+    /// Runs `job` as a task on every shard, and returns the results in the order of the shards. A
+    /// panic in it fails only this call.
+    pub async fn ask_all<T, F, Job>(self: &Rc<Self>, job: Job) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+        Job: FnOnce(Rc<Self>) -> F + Clone + Send + 'static,
+    {
+        let ask = |shard| {
+            let (reply, result) = oneshot::channel();
+            let job = job.clone();
+            self.run_on(shard, move |context| {
+                let own = context.clone();
+                context.host.spawn(Box::pin(async move {
+                    let outcome = supervisor::contained(&own, job(own.clone())).await;
+                    reply.send(outcome).ok();
+                }));
+            });
+            result
+        };
+        let outcomes = join_all((0..self.shard_count()).map(ask)).await;
+        let check = |outcome| match outcome {
+            Ok(Some(result)) => Ok(result),
+            Ok(None) => Err(Error::new(
+                ErrorKind::Unknown,
+                "the request failed because of an internal error; see the server's log",
+            )),
+            Err(oneshot::Canceled) => Err(self.broker.shared().stop_reason()),
+        };
+        outcomes.into_iter().map(check).collect()
     }
 
     /// Has `shard` go on with a connection, in the task that `serve` makes. It is charged

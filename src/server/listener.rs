@@ -1,7 +1,6 @@
 //! A bound address, the protocol spoken on it, and the loop that accepts its connections.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
@@ -375,7 +374,7 @@ pub struct TcpAddress {
 
 impl Listeners {
     pub fn of(listeners: &[Listener], cluster: Option<ClusterId>) -> Self {
-        let instance = cluster.map_or_else(|| RandomState::new().hash_one(()), |id| id.0);
+        let instance = cluster.map_or_else(crate::model::random_u64, |id| id.0);
         let instance = format!("{instance:016x}");
         Self {
             instance,

@@ -90,14 +90,14 @@ pub struct Server {
     keep_running: flume::Sender<Infallible>,
     contexts: flume::Receiver<Infallible>,
     connection_policy: Arc<ConnectionPolicy>,
-    part: Part,
+    deployment: Deployment,
     _broker: Broker,
 }
 
 /// Whether a server stands alone, or is one node of a cluster.
 #[derive(Clone)]
-enum Part {
-    Lone,
+enum Deployment {
+    Standalone,
     #[cfg(feature = "cluster")]
     Node(Arc<cluster::NodeServer>),
 }
@@ -119,10 +119,10 @@ impl Server {
     /// An empty set is refused, and the old one stays in force.
     pub fn set_users(&self, users: &Users) -> Result<()> {
         self.connection_policy.replace_users(users)?;
-        match &self.part {
-            Part::Lone => {}
+        match &self.deployment {
+            Deployment::Standalone => {}
             #[cfg(feature = "cluster")]
-            Part::Node(cluster) => cluster.publish_profile(&self.connection_policy),
+            Deployment::Node(cluster) => cluster.publish_profile(&self.connection_policy),
         }
         Ok(())
     }
@@ -131,15 +131,15 @@ impl Server {
         broker: &Broker,
         listeners: Vec<Listener>,
         connection_policy: Arc<ConnectionPolicy>,
-        part: Part,
+        deployment: Deployment,
     ) -> Result<Self> {
         let speaks = |front_end| listeners.iter().any(|it| it.front_end() == front_end);
         let has_amqp = speaks(FrontEnd::Amqp) || speaks(FrontEnd::RabbitMqApi);
         let has_kafka = speaks(FrontEnd::Kafka);
-        let cluster_id = match &part {
-            Part::Lone => None,
+        let cluster_id = match &deployment {
+            Deployment::Standalone => None,
             #[cfg(feature = "cluster")]
-            Part::Node(cluster) => Some(cluster.node.cluster_id()),
+            Deployment::Node(cluster) => Some(cluster.node.cluster_id()),
         };
         let (keep_running, stop) = flume::bounded(0);
         let (alive, contexts) = flume::bounded(0);
@@ -152,9 +152,9 @@ impl Server {
             pools: Arc::new(Pools::new(shared)),
             listeners: Arc::new(Listeners::of(&listeners, cluster_id)),
             #[cfg(feature = "cluster")]
-            cluster: match &part {
-                Part::Lone => None,
-                Part::Node(cluster) => Some(cluster.clone()),
+            cluster: match &deployment {
+                Deployment::Standalone => None,
+                Deployment::Node(cluster) => Some(cluster.clone()),
             },
             jobs: job_senders.into(),
             connection_policy: connection_policy.clone(),
@@ -170,15 +170,15 @@ impl Server {
                 .collect::<Result<Vec<_>>>()?;
             let server_state = server_state.clone();
             let stop = stop.clone();
-            let part = part.clone();
+            let deployment = deployment.clone();
             drop(broker.shared().run(index, move |shard| async move {
                 shard.note_sockets();
                 let context = ShardContext::new(index, shard, server_state);
-                match part {
+                match deployment {
                     _ if index > 0 => {}
-                    Part::Lone => start_upkeep(&context, has_amqp, has_kafka),
+                    Deployment::Standalone => start_maintenance(&context, has_amqp, has_kafka),
                     #[cfg(feature = "cluster")]
-                    Part::Node(cluster) => {
+                    Deployment::Node(cluster) => {
                         let task = run_on_node(context.clone(), cluster);
                         context.host.spawn(Box::pin(task));
                     }
@@ -205,7 +205,7 @@ impl Server {
             keep_running,
             contexts,
             connection_policy,
-            part,
+            deployment,
             _broker: broker.clone(),
         })
     }
@@ -231,13 +231,15 @@ async fn delete_transient(broker: &Broker) {
 }
 
 /// Starts the front ends' background tasks, on the first shard.
-fn start_upkeep(context: &Rc<ShardContext>, has_amqp: bool, has_kafka: bool) {
+fn start_maintenance(context: &Rc<ShardContext>, has_amqp: bool, has_kafka: bool) {
     if has_amqp {
         amqp::resume(context);
     }
     if has_kafka {
-        let expiry = kafka::expire_offsets(context.clone());
-        context.host.spawn(Box::pin(expiry));
+        let own = context.clone();
+        context.host.spawn(Box::pin(async move {
+            supervisor::contained(&own, kafka::expire_offsets(own.clone())).await;
+        }));
     }
 }
 
@@ -252,7 +254,10 @@ async fn run_on_node(context: Rc<ShardContext>, cluster: Arc<cluster::NodeServer
         {
             tracing::error!(%error, "the definitions could not be applied");
         }
-        start_upkeep(&context, true, true);
+        start_maintenance(&context, true, true);
+    };
+    let prepare = async {
+        supervisor::contained(&context, prepare).await;
     };
     context.until_stopped(cluster.run(&context, prepare)).await;
 }

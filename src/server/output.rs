@@ -20,7 +20,7 @@ use futures_util::future::select;
 use crate::model::gather::{Gather, LARGE_BYTES};
 use crate::runtime::Signal;
 use crate::runtime::net::Stream;
-use crate::server::memory::{Charge, Need, Patience, Pool, SMALL_BYTES, TINY_BYTES};
+use crate::server::memory::{Charge, MemoryWait, Pool, ReclaimPriority, SMALL_BYTES, TINY_BYTES};
 use crate::server::supervisor::Supervisor;
 use crate::shard::{SLICE_BYTES, yield_if_due};
 
@@ -182,8 +182,15 @@ impl Output {
                 context, account, ..
             } = &*self.supervisor;
             let is_clear = || !self.is_backed_up();
-            let need = || Need::High;
-            let clear = account.wait(context, Pool::Replies, 0, Patience::Endless, need, is_clear);
+            let need = || ReclaimPriority::High;
+            let clear = account.wait(
+                context,
+                Pool::Replies,
+                0,
+                MemoryWait::Unbounded,
+                need,
+                is_clear,
+            );
             // A client that does read need not wait for the next poll.
             select(Box::pin(clear), pin!(self.drained_below(TINY_BYTES))).await;
         }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::context::ShardContext;
-use super::memory::{Need, Patience, Reach, SMALL_BYTES};
+use super::memory::{MemoryWait, PoolShare, ReclaimPriority, SMALL_BYTES};
 use super::output::{Output, PUSH_BYTES};
 use super::supervisor::{Refusable, Supervisor};
 use crate::broker::subscription::Subscription;
@@ -118,7 +118,7 @@ impl Supervisor {
         };
         let until = Instant::now() + wait;
         loop {
-            self.before_lease(consumer, Patience::Brief).await?;
+            self.before_lease(consumer, MemoryWait::Bounded).await?;
             let wait = until.saturating_duration_since(Instant::now());
             let lease = async |wait| self.context.lease(consumer, options, wait).await;
             let mut deliveries = self.long_poll(wait, lease, Vec::is_empty).await?;
@@ -126,7 +126,10 @@ impl Supervisor {
             if !deliveries.is_empty() && self.peer.has_left() {
                 give_back(std::mem::take(&mut deliveries));
             }
-            if let Some(kept) = self.keep_deliverable(deliveries, Patience::Brief).await? {
+            if let Some(kept) = self
+                .keep_deliverable(deliveries, MemoryWait::Bounded)
+                .await?
+            {
                 return Ok(kept);
             }
         }
@@ -142,14 +145,16 @@ impl Supervisor {
             let ready = async || {
                 output.await_writable().await;
                 let consumer = subscription.consumer();
-                self.before_lease(consumer, Patience::Endless).await.ok();
+                self.before_lease(consumer, MemoryWait::Unbounded)
+                    .await
+                    .ok();
             };
             let credit = subscription.await_credit(ready).await;
             let leased = subscription.lease(credit, PUSH_BYTES).await?;
             let is_prefetch = || subscription.has_leases();
             if !leased.is_empty()
                 && let Some(kept) = self
-                    .keep_fitting(leased, Patience::Endless, is_prefetch)
+                    .keep_fitting(leased, MemoryWait::Unbounded, is_prefetch)
                     .await?
             {
                 return Ok(kept);
@@ -158,7 +163,7 @@ impl Supervisor {
     }
 
     /// What is delivered at most once cannot go back, so such a group waits for memory first.
-    pub async fn before_lease(&self, consumer: &Consumer, patience: Patience) -> Result<()> {
+    pub async fn before_lease(&self, consumer: &Consumer, patience: MemoryWait) -> Result<()> {
         let bytes = 2 * SMALL_BYTES;
         if self.account.has_room_for_reply(bytes) || !consumer.group().is_at_most_once() {
             return Ok(());
@@ -171,7 +176,7 @@ impl Supervisor {
     pub async fn keep_deliverable(
         &self,
         deliveries: Vec<Delivery>,
-        patience: Patience,
+        patience: MemoryWait,
     ) -> Result<Option<Vec<Delivery>>> {
         self.keep_fitting(deliveries, patience, || false).await
     }
@@ -181,7 +186,7 @@ impl Supervisor {
     async fn keep_fitting(
         &self,
         mut deliveries: Vec<Delivery>,
-        patience: Patience,
+        patience: MemoryWait,
         is_prefetch: impl Fn() -> bool,
     ) -> Result<Option<Vec<Delivery>>> {
         let Some(first) = deliveries.first().filter(|first| !first.is_settled()) else {
@@ -191,9 +196,9 @@ impl Supervisor {
         let first_bytes = first.bytes.len();
         let group = first.receipt().group;
         let reach = if is_prefetch() {
-            Reach::Half
+            PoolShare::Half
         } else {
-            Reach::Full
+            PoolShare::Full
         };
         let count = (self.account).count_fitting(deliveries.iter().map(Delivery::message), reach);
         give_back(deliveries.split_off(count));
@@ -203,8 +208,8 @@ impl Supervisor {
             return Ok(Some(deliveries));
         }
         let need = || match is_prefetch() {
-            true => Need::Low,
-            false => Need::Delivery(group),
+            true => ReclaimPriority::Low,
+            false => ReclaimPriority::Delivery(group),
         };
         self.account
             .await_room_for_reply(&self.context, first_bytes, patience, need)
@@ -217,14 +222,14 @@ impl Supervisor {
     pub async fn fetch_page<P>(
         &self,
         mut most: usize,
-        patience: Patience,
+        patience: MemoryWait,
         mut fetch: impl AsyncFnMut(usize) -> Result<P>,
         messages_of: impl Fn(&P) -> &[StoredMessage],
     ) -> Result<P> {
         loop {
             let page = fetch(most).await?;
             let messages = messages_of(&page);
-            let count = self.account.count_fitting(messages.iter(), Reach::Full);
+            let count = self.account.count_fitting(messages.iter(), PoolShare::Full);
             if count == messages.len() {
                 return Ok(page);
             }
@@ -255,13 +260,13 @@ impl Supervisor {
             }
             Ok(page)
         };
-        self.fetch_page(most, Patience::Brief, fetch, |page| &page.messages)
+        self.fetch_page(most, MemoryWait::Bounded, fetch, |page| &page.messages)
             .await
     }
 
-    pub async fn await_room_for_reply(&self, bytes: usize, patience: Patience) -> Result<()> {
+    pub async fn await_room_for_reply(&self, bytes: usize, patience: MemoryWait) -> Result<()> {
         self.account
-            .await_room_for_reply(&self.context, bytes, patience, || Need::High)
+            .await_room_for_reply(&self.context, bytes, patience, || ReclaimPriority::High)
             .await
     }
 }

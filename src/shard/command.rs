@@ -10,7 +10,7 @@ use super::ingress::batch::Batch;
 use super::ingress::capacity::Load;
 use super::ingress::loan::{Loan, LoanRequest};
 use super::operation::PendingOperation;
-use super::overflow::{DropOrder, Standing};
+use super::overflow::{DropOrder, LoadReport};
 use super::shared::Shared;
 use super::{Shard, local};
 use crate::model::error::Error;
@@ -44,7 +44,7 @@ pub enum PartitionCommand {
     Borrow(LoanRequest),
     Repay(Loan),
     /// What a partition of a `dropOldest` topic holds.
-    Standing(Standing),
+    LoadReport(LoadReport),
     #[cfg(feature = "server")]
     Subscribers(Box<super::subscribers::SubscriberCommand>),
 }
@@ -69,7 +69,7 @@ impl PartitionCommand {
             | Self::DropOldest(_)
             | Self::LoadChanged { .. }
             | Self::Repay(_)
-            | Self::Standing(_) => {}
+            | Self::LoadReport(_) => {}
         }
     }
 }

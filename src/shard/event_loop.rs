@@ -13,7 +13,7 @@ use futures_util::future::{Either, pending, select};
 use super::command::{Command, PartitionCommand};
 use super::persistence::log::Log;
 use super::poll::poll_partition;
-use super::run_queue::JournalTurn;
+use super::run_queue::JournalAdmission;
 use super::runtime::{PartitionRuntime, Scratch};
 use super::shared::Inbox;
 use super::spin::SpinPolicy;
@@ -132,7 +132,7 @@ impl EventLoop {
                 return self.shard.host.spawn(Box::pin(answering));
             }
             PartitionCommand::Repay(loan) => return admission.accept_repayment(loan),
-            PartitionCommand::Standing(standing) => {
+            PartitionCommand::LoadReport(standing) => {
                 let planner = &mut runtime.overflow.get_or_insert_default().planner;
                 if let Some((index, order)) = planner.receive(standing, runtime.partition.config())
                 {
@@ -179,7 +179,7 @@ impl EventLoop {
     }
 
     fn has_journal_lines(&self) -> bool {
-        self.shard.log().is_some_and(Log::has_lines)
+        self.shard.log().is_some_and(Log::has_queued)
     }
 
     /// Polls a partition that has waited for its publisher's share of the journal, if one may go on
@@ -187,13 +187,13 @@ impl EventLoop {
     fn give_journal_turn(&mut self, now: Time) -> bool {
         let shard = &self.shard;
         let Some(id) = (shard.log())
-            .filter(|log| log.has_lines())
+            .filter(|log| log.has_queued())
             .and_then(|log| log.next_turn(shard.shared.is_disk_full(), now))
         else {
             return false;
         };
         shard.partitions.with(id, |runtime| {
-            runtime.run_state.turn = JournalTurn::Come;
+            runtime.run_state.turn = JournalAdmission::Granted;
             poll_partition(shard, runtime, &mut self.scratch, now);
         });
         true

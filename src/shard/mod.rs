@@ -164,7 +164,7 @@ impl Shard {
         });
         local.scope(Box::pin(async move {
             EventLoop::new(shard.clone()).run().await;
-            replication::wind_down(&shard).await;
+            replication::shut_down(&shard).await;
         }))
     }
 
@@ -174,13 +174,13 @@ impl Shard {
         self.run_queue.start_serving();
         self.wake();
         if self.store().is_some() {
-            self.start_upkeep();
+            self.start_maintenance();
             self.host.spawn(Box::pin(disk_shares::run(self.clone())));
         }
     }
 
     /// Starts the tasks that look after its files. A standby has them too.
-    pub fn start_upkeep(self: &Rc<Self>) {
+    pub fn start_maintenance(self: &Rc<Self>) {
         if !self.is_running.replace(true) {
             self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
             let shortening = Postponement::shorten_quiet_journal(self.clone());

@@ -15,8 +15,8 @@ use super::persistence::disk_space::disk_full;
 use super::persistence::journal::{Append, Deferral};
 use super::persistence::loader::Loader;
 use super::persistence::log::Log;
-use super::replies::{DurabilityWait, Intake, PendingReply};
-use super::run_queue::JournalTurn;
+use super::replies::{AppendStats, DurabilityWait, PendingReply};
+use super::run_queue::JournalAdmission;
 use super::runtime::{PartitionRuntime, Scratch};
 use super::{Shard, accounting, configure};
 use crate::model::error::{Error, ErrorKind};
@@ -168,9 +168,9 @@ impl PartitionPoll<'_> {
         let shard = self.shard;
         let log = shard.log().filter(|_| is_durable);
         let is_disk_full = log.is_some() && self.shard.shared.is_disk_full();
-        let has_turn = self.runtime.run_state.turn == JournalTurn::Come;
+        let has_turn = self.runtime.run_state.turn == JournalAdmission::Granted;
         if has_turn {
-            self.runtime.run_state.turn = JournalTurn::NotInLine;
+            self.runtime.run_state.turn = JournalAdmission::NotQueued;
         } else if log.is_some_and(|it| !is_disk_full && !self.is_admitted_to(it)) {
             return;
         }
@@ -193,7 +193,7 @@ impl PartitionPoll<'_> {
         };
         let bytes = taken.messages.len();
         let compressed = batch.compressed.take();
-        let appended = partition.append_compressed(taken.messages, compressed, sequence, now);
+        let appended = partition.append(taken.messages, compressed, sequence, now);
         self.shard.compactor.note_publish();
         early_confirm::assert_offsets_were_kept(taken.confirmed_from, &appended);
         let messages = partition.end() - appended.first;
@@ -209,7 +209,7 @@ impl PartitionPoll<'_> {
             log.charge(append, now);
         }
         self.runtime.commits.note_appended(bytes);
-        let intake = Intake {
+        let intake = AppendStats {
             bytes,
             messages,
             begun_at: batch.begun_at,
@@ -224,7 +224,7 @@ impl PartitionPoll<'_> {
     /// polled again when it has.
     fn is_admitted_to(&mut self, log: Log<'_>) -> bool {
         let runtime = &mut *self.runtime;
-        if runtime.run_state.turn == JournalTurn::Waiting {
+        if runtime.run_state.turn == JournalAdmission::Waiting {
             return false;
         }
         let Some(oldest) = runtime.handle.peek() else {
@@ -240,7 +240,7 @@ impl PartitionPoll<'_> {
         match log.admit(append, self.turn.now) {
             Ok(()) => return true,
             Err(Deferral::OwnShare) => self.shard.run_queue.wait_for_journal(runtime),
-            Err(Deferral::InLine) => runtime.run_state.turn = JournalTurn::Waiting,
+            Err(Deferral::Queued) => runtime.run_state.turn = JournalAdmission::Waiting,
         }
         false
     }

@@ -21,7 +21,7 @@ pub enum DurabilityWait {
 }
 
 pub enum PendingReply {
-    Appended(Resolver<Appended>, Appended, Intake),
+    Appended(Resolver<Appended>, Appended, AppendStats),
     Settled(Resolver<Stale>, Stale),
     Leased(Box<PendingAnswer>),
     Operation(Box<FinishedOperation>),
@@ -29,7 +29,7 @@ pub enum PendingReply {
 
 /// A batch that has been taken from the mailbox.
 #[derive(Clone, Copy)]
-pub struct Intake {
+pub struct AppendStats {
     pub bytes: usize,
     /// How many of its messages were stored.
     pub messages: u64,

@@ -26,16 +26,16 @@ pub struct RunState {
     is_ready: bool,
     timer: Time,
     waits_for_journal: bool,
-    pub turn: JournalTurn,
+    pub turn: JournalAdmission,
 }
 
 /// Whether a partition waits in the line of its next batch's publisher.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum JournalTurn {
-    NotInLine,
+pub enum JournalAdmission {
+    NotQueued,
     Waiting,
     /// It may append one batch in this poll.
-    Come,
+    Granted,
 }
 
 impl Default for RunState {
@@ -44,7 +44,7 @@ impl Default for RunState {
             is_ready: false,
             timer: Time::NEVER,
             waits_for_journal: false,
-            turn: JournalTurn::NotInLine,
+            turn: JournalAdmission::NotQueued,
         }
     }
 }

@@ -114,7 +114,7 @@ impl PartitionRuntime {
 
     /// Whether a producer waits for memory that a checkpoint would free.
     pub fn is_starved_by_its_tail(&self) -> bool {
-        self.resident.tail_bytes > 0 && self.handle.admission().starved_of() > 0
+        self.resident.tail_bytes > 0 && self.handle.admission().awaited_memory_bytes() > 0
     }
 
     /// Takes back the offers that no consumer has claimed.

@@ -160,6 +160,20 @@ impl Shared {
         self.send(shard, Command::Stop);
     }
 
+    /// Runs a task on every shard, as [`Self::run`] does. The results are in the order of the shards.
+    pub fn run_on_all<T, F, Start>(
+        self: &Arc<Self>,
+        start: Start,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, F, Start>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + 'static,
+        Start: FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+    {
+        let tasks = (0..self.shard_count()).map(|index| self.run(index, start.clone()));
+        futures_util::future::try_join_all(Vec::from_iter(tasks))
+    }
+
     /// Runs a task on a shard. It starts at once and runs to its end, whether or not the result is
     /// awaited.
     pub fn run<T, F, Start>(

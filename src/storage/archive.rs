@@ -1,5 +1,5 @@
 //! The backup archive: a data directory's files as one stream of checked records.
-//! `docs/guides/backup.md` gives the format.
+//! `docs/reference/backup-format.md` gives the format.
 //!
 //! Each record's checksum also covers the one before, so a record that is lost, repeated or out of
 //! place is noticed.

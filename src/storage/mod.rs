@@ -1,4 +1,4 @@
-//! The files on disk, and how they are written and read back. `docs/reference/storage.md` gives the
+//! The files on disk, and how they are written and read back. `docs/reference/storage-format.md` gives the
 //! format.
 //!
 //! Everything here goes through the [`Disk`] trait, and decides nothing about when to write: that
@@ -46,7 +46,7 @@ pub use names::FileName;
 pub use node::{MAX_STRIPES, NodeFile};
 pub use recovery::{LogRecovery, Recovered, recover};
 pub use restore::restore;
-pub use segment::{CompactionError, Segment, SegmentFault, Segments};
+pub use segment::{RewriteError, Segment, SegmentFault, Segments};
 
 /// What the fuzz targets need to get past checksums.
 #[cfg(any(feature = "internals", test))]

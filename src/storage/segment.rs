@@ -1,7 +1,7 @@
 //! Segments: a partition's own files of messages, in offset order.
 //!
 //! A segment only grows, and only the length that a checkpoint records counts. Its messages are
-//! never changed: compaction copies the retained ones into a new segment.
+//! never changed: a rewrite copies the retained ones into a new segment.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -26,7 +26,7 @@ use crate::partition::{Block, OffsetSet};
 const MIN_FRAMES: u64 = 16;
 const MAX_FRAME_BYTES: u64 = 256 << 10;
 const CACHED_INDEXES: usize = 256;
-/// A segment is compacted once no more than one in this many of its messages is retained.
+/// A segment is rewritten once no more than one in this many of its messages is retained.
 const SPARSE_RATIO: u64 = 8;
 /// The same under `Retention::Compacted`, where the rest of a segment may stay for ever.
 const COMPACTED_SPARSE_RATIO: u64 = 4;
@@ -123,7 +123,7 @@ impl SegmentFault {
     }
 }
 
-pub enum CompactionError {
+pub enum RewriteError {
     Read(SegmentFault),
     Write(Error),
 }
@@ -382,7 +382,7 @@ impl Segments {
     }
 
     /// The first run of `segments` that is worth rewriting as one: each is small or mostly settled.
-    pub fn plan_compaction(
+    pub fn plan_rewrite(
         &self,
         segments: &[Segment],
         retained: &OffsetSet,
@@ -413,17 +413,17 @@ impl Segments {
         (reclaims || segments.len() - start >= MERGE_THRESHOLD).then_some(start..segments.len())
     }
 
-    /// Copies what is retained of `run` into `compacted`, as [`Self::append`] does.
-    pub async fn compact(
+    /// Copies what is retained of `run` into `rewritten`, as [`Self::append`] does.
+    pub async fn rewrite(
         &self,
         partition: PartitionId,
         run: &[Segment],
         retained: &OffsetSet,
-        compacted: &mut Vec<Segment>,
-    ) -> Result<(), CompactionError> {
+        rewritten: &mut Vec<Segment>,
+    ) -> Result<(), RewriteError> {
         let mut append = async |blocks: Vec<Rc<Block>>| {
-            let outcome = self.append(partition, compacted, &blocks).await;
-            outcome.map_err(CompactionError::Write)
+            let outcome = self.append(partition, rewritten, &blocks).await;
+            outcome.map_err(RewriteError::Write)
         };
         let mut kept = Vec::new();
         let mut kept_bytes = 0;
@@ -434,7 +434,7 @@ impl Segments {
                 .filter(|offset| *offset < segment.range.end)
             {
                 let blocks = self.read(partition, segment, offset, self.frame_bytes());
-                let unreadable = |it| CompactionError::Read(SegmentFault::at(segment, offset, it));
+                let unreadable = |it| RewriteError::Read(SegmentFault::at(segment, offset, it));
                 for block in blocks.await.map_err(unreadable)? {
                     let unread = block.first.max(from)..block.range().end;
                     from = from.max(block.range().end);
@@ -458,7 +458,7 @@ impl Segments {
         }
         append(kept).await?;
         // What a compressed block has kept of removed messages must not make it look sparse again.
-        for segment in compacted {
+        for segment in rewritten {
             segment.messages = retained.count_in(segment.range.clone());
         }
         Ok(())

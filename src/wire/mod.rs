@@ -130,7 +130,7 @@ pub enum Reply {
     Failed {
         error: Error,
     },
-    /// Reserved for clusters: what was asked for is at another server.
+    /// Reserved: what was asked for is at another server. No server sends it.
     Elsewhere {
         url: String,
     },

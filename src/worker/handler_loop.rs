@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
 use super::breaker::{Breaker, BreakerPermit};
-use super::pace::Pace;
+use super::pace::HandlerTimeAverage;
 use super::renewer::{LeaseRenewer, MIN_LEASE, RenewedLease};
 use super::source::{JobSource, LeaseRules, Settlement};
 use super::{Failure, Job, Worker};
@@ -35,7 +35,7 @@ struct LoopState {
     rules: Option<LeaseRules>,
     /// Whether the last message had been delivered before, and so may have had no attempt left.
     was_retry: bool,
-    pace: Pace,
+    pace: HandlerTimeAverage,
     /// Whether messages that it has fetched ahead may be waiting.
     has_fetched: bool,
     taken_since_yield: u32,

@@ -13,11 +13,11 @@ const SMOOTHING: u32 = 8;
 /// So that after one very slow message, it takes only a few dozen quick ones to fetch ahead again.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(1);
 
-pub struct Pace {
+pub struct HandlerTimeAverage {
     average: Duration,
 }
 
-impl Default for Pace {
+impl Default for HandlerTimeAverage {
     /// A handler counts as slow until it has finished several messages.
     fn default() -> Self {
         Self {
@@ -26,7 +26,7 @@ impl Default for Pace {
     }
 }
 
-impl Pace {
+impl HandlerTimeAverage {
     pub fn record(&mut self, time: Duration) {
         self.average = (self.average * (SMOOTHING - 1) + time.min(LONGEST_SAMPLE)) / SMOOTHING;
     }
@@ -40,7 +40,7 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn quick_messages_until_quick(pace: &mut Pace) -> usize {
+    fn quick_messages_until_quick(pace: &mut HandlerTimeAverage) -> usize {
         let still_slow = |_: &usize| {
             pace.record(Duration::from_micros(1));
             !pace.is_quick()
@@ -50,7 +50,7 @@ mod tests {
 
     #[test]
     fn one_slow_message_ends_fetching_ahead_and_a_brief_preemption_does_not() {
-        let mut pace = Pace::default();
+        let mut pace = HandlerTimeAverage::default();
         assert_eq!(quick_messages_until_quick(&mut pace), 11);
         (0..100).for_each(|_| pace.record(Duration::from_micros(1)));
         pace.record(Duration::from_millis(5));

@@ -15,7 +15,7 @@ use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::status::{MessageState, MessageStatus};
 use crate::model::stored::StoredMessage;
-use crate::partition::{Intervention, Page};
+use crate::partition::{AdminOutcome, Page};
 use crate::shard::operation;
 
 /// How much of a backlog one call reads.
@@ -96,12 +96,12 @@ impl Group {
         Ok(())
     }
 
-    fn check_intervention(&self, id: MessageId, outcome: Intervention) -> Result<()> {
+    fn check_intervention(&self, id: MessageId, outcome: AdminOutcome) -> Result<()> {
         let cause = match outcome {
-            Intervention::Done => return Ok(()),
-            Intervention::Gone => return Err(self.no_message(id)),
-            Intervention::Leased => "is in flight, so it has no delay that could be ended",
-            Intervention::InTransaction => {
+            AdminOutcome::Done => return Ok(()),
+            AdminOutcome::Gone => return Err(self.no_message(id)),
+            AdminOutcome::Leased => "is in flight, so it has no delay that could be ended",
+            AdminOutcome::InTransaction => {
                 "belongs to a prepared transaction; roll the transaction back first"
             }
         };

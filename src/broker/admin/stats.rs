@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
-
 use crate::model::error::Result;
 use crate::model::stats::{BrokerStats, MemoryStats};
 use crate::shard::{ByLatency, Distribution, Shared};
 
 pub async fn of_broker(shared: &Arc<Shared>) -> Result<BrokerStats> {
-    let ask = |index| shared.run(index, async |it| Ok((it.stats(), it.cached_bytes())));
-    let answers = try_join_all((0..shared.shard_count()).map(ask)).await?;
+    let asking = shared.run_on_all(async |it| Ok((it.stats(), it.cached_bytes())));
+    let answers = asking.await?;
     let (shards, caches): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
     let used_bytes = shared.budget.used() + caches.into_iter().sum::<usize>();
     Ok(BrokerStats {
@@ -33,8 +31,7 @@ pub async fn collect_latencies(
 ) -> Result<Vec<(Arc<str>, ByLatency<Distribution>)>> {
     let names = shared.tiers.names().into_iter();
     let mut tiers = Vec::from_iter(names.map(|name| (name, ByLatency::<Distribution>::default())));
-    let ask = |index| shared.run(index, async |shard| Ok(shard.latencies()));
-    for of_shard in try_join_all((0..shared.shard_count()).map(ask)).await? {
+    for of_shard in shared.run_on_all(async |it| Ok(it.latencies())).await? {
         let sums = tiers.iter_mut().flat_map(|(_, sums)| sums);
         for (sum, more) in sums.zip(of_shard.into_iter().flatten()) {
             *sum += more;

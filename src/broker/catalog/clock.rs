@@ -4,8 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-
 use crate::model::clock::{ClockState, EXPIRY_PAUSE};
 use crate::model::error::Result;
 use crate::model::time::{ClockReading, Time};
@@ -104,14 +102,11 @@ impl ClockWatcher {
 
     pub async fn update_shards(&self, shared: &Arc<Shared>) -> Result<()> {
         let aging = self.state.aging();
-        let update = |index| {
-            let aging = aging.clone();
-            shared.run(index, async move |shard| {
-                shard.set_aging(aging);
-                Ok(())
-            })
-        };
-        try_join_all((0..shared.shard_count()).map(update)).await?;
+        let updating = shared.run_on_all(async move |shard| {
+            shard.set_aging(aging);
+            Ok(())
+        });
+        updating.await?;
         shared.clock.set_leap(self.state.leap());
         Ok(())
     }

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use futures_util::future::join_all;
 
 use super::memory::CatalogMemory;
 use super::{CatalogHandle, CatalogRequest};
@@ -141,13 +140,11 @@ impl Installer {
         }
         self.deletions_since_sweep = 0;
         let existing = Arc::new(BTreeSet::from_iter(self.catalog.snapshot().group_ids()));
-        let sweep = |index| {
-            let existing = existing.clone();
-            self.shared.run(index, async move |shard| {
-                shard.forget_sources(|group| existing.contains(&group));
-                Ok(())
-            })
-        };
-        join_all((0..self.shared.shard_count()).map(sweep)).await;
+        let sweeping = self.shared.run_on_all(async move |shard| {
+            shard.forget_sources(|group| existing.contains(&group));
+            Ok(())
+        });
+        // It fails only if the broker is stopping.
+        sweeping.await.ok();
     }
 }

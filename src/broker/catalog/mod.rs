@@ -28,7 +28,7 @@ pub use self::installer::Installer;
 pub use self::memory::check_memory;
 pub use self::memory::topic_bytes;
 pub use self::plan::ChangePlanner;
-pub use self::policies::{Overridden, check_in_effect, lay_over, plan as plan_policies};
+pub use self::policies::{Overridden, apply_policy, check_in_effect, plan as plan_policies};
 pub use self::schemas::SchemaChange;
 pub use self::writer::{CatalogLog, CatalogStore, CatalogWriter, FileWork, WriterState};
 use super::access::Access;

@@ -23,7 +23,7 @@ pub struct Overridden {
 }
 
 impl Overridden {
-    /// Undoes [`lay_over`].
+    /// Undoes [`apply_policy`].
     pub fn restore(&self, topic: &mut TopicRecord, groups: &mut [GroupRecord]) {
         topic.config = self.topic.clone();
         if let Some((group, config)) = queue_group(topic, groups).zip(self.queue_group.clone()) {
@@ -45,7 +45,7 @@ pub(super) fn is_queue_group(topic: &TopicRecord, group: &GroupRecord) -> bool {
 }
 
 /// Changes a topic's own settings into those in effect. Returns what it has replaced.
-pub fn lay_over(
+pub fn apply_policy(
     policies: &Policies,
     topic: &mut TopicRecord,
     groups: &mut [GroupRecord],
@@ -80,7 +80,7 @@ pub fn check_in_effect(
     }
     let mut topic = topic.clone();
     let mut groups = groups.to_vec();
-    let Some(Overridden { name, .. }) = lay_over(policies, &mut topic, &mut groups) else {
+    let Some(Overridden { name, .. }) = apply_policy(policies, &mut topic, &mut groups) else {
         return Ok(None);
     };
     let fits = topic.config.check_empty_capacity();

@@ -90,6 +90,7 @@ impl TransactionalProducer {
         }
         let batch = LogBatch {
             packed,
+            count: 1,
             compressed: None,
             numbering: Numbering::InTransaction(self.producer),
         };

@@ -24,6 +24,8 @@ const RATE_DEBT_SECS: f64 = 600.0;
 /// Valid packed messages, which have passed their topic's schema.
 pub struct LogBatch {
     pub packed: Vec<u8>,
+    /// The number of messages in `packed`.
+    pub count: usize,
     pub compressed: Option<Arc<CompressedRecords>>,
     pub numbering: Numbering,
 }
@@ -31,10 +33,6 @@ pub struct LogBatch {
 impl LogBatch {
     fn memory_bytes(&self) -> usize {
         self.packed.len() + self.compressed.as_ref().map_or(0, |it| it.bytes.len())
-    }
-
-    fn count(&self) -> usize {
-        Packed::split(&self.packed).count()
     }
 }
 
@@ -47,16 +45,17 @@ impl Topic {
     ) -> Result<Confirm<Published>> {
         self.require(Right::Publish)?;
         let handle = self.handle(partition)?;
+        debug_assert_eq!(batch.count, Packed::split(&batch.packed).count());
         self.check_fits(&batch)?;
         if let Some(rate) = self.shared_config().publish_rate_per_sec {
-            self.take_tokens(batch.count(), rate).await?;
+            self.take_tokens(batch.count, rate).await?;
         }
         let refusal = match admit(&self.state(), &handle, &mut batch) {
             Ok(confirm) => return Ok(confirm),
             Err(refusal) => refusal,
         };
         // A repeat takes no room.
-        let count = batch.count() as u64;
+        let count = batch.count as u64;
         if let Numbering::EpochSequence(sequence) = batch.numbering
             && !matches!(refusal, Refusal::Backlog(_))
             && let Some(first) = handle
@@ -85,7 +84,7 @@ impl Topic {
             (config.publish_rate_per_sec).map(|rate| (rate * RATE_DEBT_SECS).ceil() as u64);
         let by_capacity = config.max_messages.filter(|_| is_capped);
         let most = by_capacity.into_iter().chain(by_rate).min();
-        let Some(most) = most.filter(|most| batch.count() as u64 > *most) else {
+        let Some(most) = most.filter(|most| batch.count as u64 > *most) else {
             return Ok(());
         };
         let cause = format!(

@@ -1,6 +1,5 @@
 //! Describes a broker, and starts its threads.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use crate::broker::Broker;
 use crate::model::error::Result;
 use crate::model::io::IoBackend;
 use crate::model::limits;
+use crate::model::random_u64;
 use crate::runtime::cgroup::usable_memory_bytes;
 use crate::runtime::{DirAccess, DirLock, SystemClock, check_cores, default_cores};
 use crate::shard::{Budget, Shared, Tuning};
@@ -150,7 +150,7 @@ impl BrokerBuilder {
     /// Starts the shards, and recovers what the data directory holds.
     pub fn open(self) -> Result<Broker> {
         let (shared, threads) = self.start_shards()?;
-        let broker = block_on(boot::start(&shared, RandomState::new().hash_one(0)))?;
+        let broker = block_on(boot::start(&shared, random_u64()))?;
         Ok(broker.with_threads(threads))
     }
 

@@ -56,13 +56,11 @@ impl RecoveredNode {
             catalog.generation,
         );
         let file = file.await?;
-        let start_upkeep = |index| {
-            shared.run(index, async |shard| {
-                shard.start_upkeep();
-                Ok(())
-            })
-        };
-        try_join_all((0..shared.shard_count()).map(start_upkeep)).await?;
+        let starting = shared.run_on_all(async |shard| {
+            shard.start_maintenance();
+            Ok(())
+        });
+        starting.await?;
         let installer = Installer::new(shared, directory, boot);
         let broker = Broker::new(shared.clone(), installer.handle());
         Ok((Standby { broker, installer }, catalog, file))

@@ -118,7 +118,7 @@ impl Process {
         let builder = self.settings.broker().first_core(place);
         loop {
             let (shared, threads) = builder.start_shards()?;
-            let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+            let seed = crate::model::random_u64();
             let (node, broker) = block_on(cluster::start(&shared, config.clone(), seed))?;
             let broker = broker.with_threads(threads);
             is_recovering.store(false, Relaxed);

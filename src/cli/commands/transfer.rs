@@ -36,7 +36,7 @@ pub struct Export {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    pace: Pace,
+    pace: RateLimit,
 
     #[command(flatten)]
     remote: Remote,
@@ -61,20 +61,20 @@ pub struct Import {
     from_line: u64,
 
     #[command(flatten)]
-    pace: Pace,
+    pace: RateLimit,
 
     #[command(flatten)]
     remote: Remote,
 }
 
 #[derive(clap::Args)]
-struct Pace {
+struct RateLimit {
     /// The maximum number of messages per second
     #[arg(long, value_parser = units::rate)]
     rate: Option<f64>,
 }
 
-impl Pace {
+impl RateLimit {
     /// The messages of a tenth of a second.
     fn batch_size(&self) -> usize {
         let most = self.rate.map_or(usize::MAX, |rate| (rate / 10.0) as usize);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::Link;
 use super::reader::FrameReader;
-use super::state::{Negotiated, random};
+use super::state::Negotiated;
 use super::transport::Transport;
 use super::writer::FlushMode;
 use crate::client::address::Address;
@@ -68,7 +68,9 @@ impl Link {
                 self.state().give_up(&in_doubt);
             }
             // Jitter keeps the clients of a restarted server from all reconnecting at once.
-            std::thread::sleep(pause.mul_f64(0.5 + (random() % 512) as f64 / 1024.0));
+            std::thread::sleep(
+                pause.mul_f64(0.5 + (crate::model::random_u64() % 512) as f64 / 1024.0),
+            );
             pause = SLOWEST_RETRY.min(pause * 2);
             match self.connect_to_any(lost + 1) {
                 Ok(frames) => return Ok(frames),

@@ -98,7 +98,7 @@ impl ProducerChannel {
             is_backing_off: false,
             topic_id: TopicId(0),
             partitions,
-            round_robin: AtomicU32::new(super::state::random() as u32),
+            round_robin: AtomicU32::new(crate::model::random_u64() as u32),
             buffers: Vec::new(),
             unsent: VecDeque::new(),
             first_sequence,

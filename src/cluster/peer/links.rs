@@ -15,7 +15,7 @@ use super::link::Link;
 use super::message::{Request, Response, Welcome};
 use crate::cluster::node::Node;
 use crate::cluster::proposal::RaftGroupId;
-use crate::cluster::raft::{Lane, Peers, RaftAnswer, RaftCall};
+use crate::cluster::raft::{Peers, RaftAnswer, RaftCall, TrafficClass};
 use crate::cluster::replica::{Manifest, Wanted};
 use crate::cluster::view::Status;
 use crate::model::cluster::NodeId;
@@ -41,7 +41,7 @@ struct Destination {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct LinkKey {
-    lane: Lane,
+    lane: TrafficClass,
     shard: u32,
 }
 
@@ -61,7 +61,8 @@ impl Links {
 
     pub async fn ask_for_status(&self, address: &str) -> Result<Status, CallError> {
         let destination = self.destination(address);
-        let (link, _) = (self.open(&destination, Lane::Control, RaftGroupId::Catalog)).await?;
+        let (link, _) =
+            (self.open(&destination, TrafficClass::Control, RaftGroupId::Catalog)).await?;
         let peer = self.node.config.peer.clone();
         match link.call(&self.node, Request::Status { peer }).await? {
             Response::Status { status } => Ok(status),
@@ -73,7 +74,10 @@ impl Links {
     pub async fn offer(&self, to: NodeId, stripe: u32, manifest: Manifest) -> Result<Wanted> {
         let request = Request::Offer { stripe, manifest };
         let group = RaftGroupId::Stripe(stripe);
-        match self.request(to, Lane::Snapshots, group, request).await? {
+        match self
+            .request(to, TrafficClass::Snapshots, group, request)
+            .await?
+        {
             Response::Wanted { wanted } => Ok(wanted),
             _ => Err(unexpected().at(&self.address_of(to)?)),
         }
@@ -82,7 +86,10 @@ impl Links {
     pub async fn send_pieces(&self, to: NodeId, stripe: u32, pieces: Vec<Piece>) -> Result<()> {
         let request = Request::Pieces { stripe, pieces };
         let group = RaftGroupId::Stripe(stripe);
-        match self.request(to, Lane::Snapshots, group, request).await? {
+        match self
+            .request(to, TrafficClass::Snapshots, group, request)
+            .await?
+        {
             Response::Done => Ok(()),
             _ => Err(unexpected().at(&self.address_of(to)?)),
         }
@@ -90,14 +97,14 @@ impl Links {
 
     pub async fn pause_forwarding(&self, to: NodeId) -> Result<()> {
         let request = Request::PauseForwarding;
-        let answer = self.request(to, Lane::Control, RaftGroupId::Catalog, request);
+        let answer = self.request(to, TrafficClass::Control, RaftGroupId::Catalog, request);
         answer.await.map(drop)
     }
 
     async fn request(
         &self,
         to: NodeId,
-        lane: Lane,
+        lane: TrafficClass,
         group: RaftGroupId,
         request: Request,
     ) -> Result<Response> {
@@ -147,7 +154,7 @@ impl Links {
     async fn open(
         &self,
         destination: &Rc<Destination>,
-        lane: Lane,
+        lane: TrafficClass,
         group: RaftGroupId,
     ) -> Result<(Rc<Link>, Welcome), CallError> {
         loop {
@@ -185,7 +192,7 @@ impl Peers for Links {
     fn call(
         &self,
         to: NodeId,
-        lane: Lane,
+        lane: TrafficClass,
         call: RaftCall,
     ) -> LocalBoxFuture<'_, Result<RaftAnswer>> {
         Box::pin(async move {

@@ -41,7 +41,7 @@ pub async fn run(
         {
             break (epoch, handover);
         }
-        pass_on_catalog(first, failures).await;
+        transfer_catalog_leadership(first, failures).await;
         failures += 1;
     };
 
@@ -109,7 +109,7 @@ async fn begin_stripe(this: &NodeShard, stripe: &RaftGroup, epoch: Epoch) -> boo
 }
 
 /// Each failure tries the next of the nodes that could take over.
-async fn pass_on_catalog(first: &NodeShard, failures: usize) {
+async fn transfer_catalog_leadership(first: &NodeShard, failures: usize) {
     let node = &first.node;
     let group = first.catalog_group();
     let mut successors = node.view().successors();

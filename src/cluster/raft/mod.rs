@@ -28,7 +28,7 @@ pub use self::group::{Lag, RaftGroup, WantedMembers};
 #[cfg(feature = "server")]
 pub use self::log::DetachedLogs;
 pub use self::log::{GroupLogs, Stamp};
-pub use self::rpc::{Lane, RaftAnswer, RaftCall};
+pub use self::rpc::{RaftAnswer, RaftCall, TrafficClass};
 pub use self::runtime::seed_elections;
 pub use self::types::Applied;
 use super::proposal::Proposal;
@@ -69,7 +69,7 @@ pub trait Peers {
     fn call(
         &self,
         to: NodeId,
-        lane: Lane,
+        lane: TrafficClass,
         call: RaftCall,
     ) -> LocalBoxFuture<'_, Result<RaftAnswer>>;
 

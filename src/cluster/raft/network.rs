@@ -14,7 +14,7 @@ use openraft::raft::{
 };
 use openraft::{LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
 
-use super::rpc::{Lane, RaftCall, Reply, Request};
+use super::rpc::{RaftCall, Reply, Request, TrafficClass};
 use super::storage::Storage;
 use super::types::{RaftSnapshot, Types, Vote};
 use super::{Peers, Snapshot, Stamp};
@@ -40,7 +40,7 @@ pub struct Client {
     network: Network,
     target: NodeId,
     /// For `append_entries`.
-    lane: Lane,
+    lane: TrafficClass,
 }
 
 impl Network {
@@ -57,11 +57,14 @@ impl Network {
 
     /// Finds out if `target` has seen this node write more than it has.
     pub async fn probe(&self, target: NodeId) {
-        let client = self.client(target, Lane::Control);
-        client.call(Lane::Control, Request::Probe).await.ok();
+        let client = self.client(target, TrafficClass::Control);
+        client
+            .call(TrafficClass::Control, Request::Probe)
+            .await
+            .ok();
     }
 
-    fn client(&self, target: NodeId, lane: Lane) -> Client {
+    fn client(&self, target: NodeId, lane: TrafficClass) -> Client {
         Client {
             network: self.clone(),
             target,
@@ -74,11 +77,11 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, target: NodeId, _: &()) -> Client {
-        self.client(target, Lane::Entries)
+        self.client(target, TrafficClass::Entries)
     }
 
     async fn new_heartbeat_client(&mut self, target: NodeId, _: &()) -> Client {
-        self.client(target, Lane::Control)
+        self.client(target, TrafficClass::Control)
     }
 }
 
@@ -91,7 +94,11 @@ fn wrong_reply() -> Unreachable<Types> {
 }
 
 impl Client {
-    async fn call(&self, lane: Lane, request: Request) -> Result<Reply, Unreachable<Types>> {
+    async fn call(
+        &self,
+        lane: TrafficClass,
+        request: Request,
+    ) -> Result<Reply, Unreachable<Types>> {
         let Network { storage, peers, .. } = &self.network;
         let call = RaftCall {
             group: storage.group,
@@ -122,7 +129,7 @@ impl Client {
 
     async fn ask_for_vote(&self, request: Request) -> RpcResult<VoteResponse<Types>> {
         self.network.peers.wait_until_probed().await;
-        match self.call(Lane::Control, request).await? {
+        match self.call(TrafficClass::Control, request).await? {
             Reply::Voted { response } => Ok(response),
             _ => Err(wrong_reply().into()),
         }
@@ -133,7 +140,7 @@ impl Client {
         let snapshot = storage.replica.export(self.target).await;
         let snapshot = snapshot.map_err(unreachable)?;
         let request = Request::Install { vote, snapshot };
-        match self.call(Lane::Snapshots, request).await? {
+        match self.call(TrafficClass::Snapshots, request).await? {
             Reply::Installed { vote } => Ok(vote),
             _ => Err(wrong_reply()),
         }
@@ -207,7 +214,7 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> RpcResult<TransferLeaderResponse<Types>> {
         match self
-            .call(Lane::Control, Request::TransferLeader { rpc })
+            .call(TrafficClass::Control, Request::TransferLeader { rpc })
             .await?
         {
             Reply::Done => Ok(Ok(())),

@@ -10,7 +10,7 @@ use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 /// Each has connections of its own, so that a heartbeat never waits behind entries, nor an entry
 /// behind a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum TrafficClass {
     Control,
     Entries,
     Snapshots,

@@ -9,7 +9,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::{LocalBoxFuture, try_join_all};
+use futures_util::future::LocalBoxFuture;
 use futures_util::lock::Mutex;
 
 use super::refuse_foreign_entry;
@@ -126,9 +126,8 @@ impl CatalogReplica {
     /// A shard takes its commands in order, so it has the changes once it has answered this.
     async fn note_installed(&self, state: &State, applied: &Applied) {
         let shared = &self.node.shared;
-        let barrier = |index| shared.run(index, async |_| Ok(()));
         if state.standby.is_some() {
-            (try_join_all((0..shared.shard_count()).map(barrier)).await).ok();
+            shared.run_on_all(async |_| Ok(())).await.ok();
         }
         self.node.catalog.note_installed(applied.index());
         let members = &state.catalog.members;

@@ -163,6 +163,7 @@ impl Partition {
         self.room = turn.room;
         self.groups.wake_due(turn.now);
         for at in self.groups.indexes() {
+            self.groups[at].free_expired(turn.now);
             Settler::new(self.context(), at, turn.now).expire_leases(turn)?;
         }
         self.log.repack_if_due(turn.now);

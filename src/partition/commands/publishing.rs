@@ -20,12 +20,9 @@ impl Partition {
     ///
     /// `numbered` is the first message's sequence number, if the producer numbered the whole batch.
     /// Then a resend is recognised with no work for each message.
-    pub fn append(&mut self, packed: Bytes, numbered: Option<Sequence>, now: Time) -> Appended {
-        self.append_compressed(packed, None, numbered, now)
-    }
-
-    /// The same. If the messages came `compressed`, they are stored so.
-    pub fn append_compressed(
+    ///
+    /// If the messages came `compressed`, they are stored in that form.
+    pub fn append(
         &mut self,
         packed: Bytes,
         compressed: Option<Arc<CompressedRecords>>,

@@ -13,7 +13,7 @@ use crate::partition::group::settle::Settler;
 use crate::partition::group::state::GroupState;
 use crate::partition::group::status;
 use crate::partition::{
-    BACKGROUND_FUEL, Excess, FoundStatus, Intervention, Partition, Record, Stall, Turn,
+    AdminOutcome, BACKGROUND_FUEL, Excess, FoundStatus, Partition, Record, Stall, Turn,
 };
 
 impl Partition {
@@ -76,7 +76,7 @@ impl Partition {
         self.record(Record::Seek { group, to }, now);
         let group = self.groups.get_mut(group);
         group.discard_schedule();
-        group.clear_tombstones();
+        group.clear_recently_settled();
     }
 
     /// How many of a group's messages a seek to `end` would skip.
@@ -126,13 +126,13 @@ impl Partition {
     }
 
     /// See [`Settler::cancel`].
-    pub fn cancel(&mut self, group: GroupId, message: &StoredMessage, now: Time) -> Intervention {
+    pub fn cancel(&mut self, group: GroupId, message: &StoredMessage, now: Time) -> AdminOutcome {
         let at = self.groups.index_of(group);
         Settler::new(self.context(), at, now).cancel(message)
     }
 
     /// See [`Settler::make_due`].
-    pub fn make_due(&mut self, group: GroupId, message: &StoredMessage, now: Time) -> Intervention {
+    pub fn make_due(&mut self, group: GroupId, message: &StoredMessage, now: Time) -> AdminOutcome {
         let at = self.groups.index_of(group);
         Settler::new(self.context(), at, now).make_due(message)
     }

@@ -31,7 +31,7 @@ pub struct DormantGroups {
     groups: BTreeMap<GroupId, Dormant>,
     missed: Missed,
     watchers: BTreeSet<GroupId>,
-    /// When each group that has indexed delayed messages must next be woken.
+    /// When each group that has a timer must next be woken.
     timers: BTreeSet<(Time, GroupId)>,
     totals: Totals,
     /// The last group that was found to have a message open.
@@ -146,7 +146,7 @@ impl DormantGroups {
         }
         let group = Dormant {
             since: end,
-            wake_at: state.next_due(),
+            wake_at: state.next_timer(),
             totals: Totals {
                 memory_bytes: state.memory_bytes(),
                 passed_over_bytes: state.passed_over_bytes(),

@@ -27,6 +27,7 @@ pub(super) mod lanes;
 pub(super) mod lease;
 pub(super) mod moves;
 pub(super) mod paged;
+mod recently_settled;
 pub(super) mod requeued;
 pub(super) mod schedule;
 mod search;

@@ -902,10 +902,7 @@ impl Schedule {
 }
 
 fn is_pending(ack_state: &AckState, offset: Offset) -> bool {
-    ack_state.open().contains(offset)
-        && !ack_state
-            .delivery(offset)
-            .is_some_and(|delivery| delivery.is_moving())
+    ack_state.open().contains(offset) && !ack_state.is_moving(offset)
 }
 
 /// When a message can be delivered, given its phase. `None` while it is leased or moving.

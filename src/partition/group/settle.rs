@@ -41,7 +41,7 @@ pub struct Settlement {
 
 /// What has come of an operator's action on one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intervention {
+pub enum AdminOutcome {
     Done,
     /// It has been settled, or is on its way to another queue.
     Gone,
@@ -303,36 +303,36 @@ impl<'a> Settler<'a> {
 
     /// Removes a message from the group for an operator, even if it is leased. Offers must have
     /// been recalled.
-    pub fn cancel(mut self, message: &StoredMessage) -> Intervention {
+    pub fn cancel(mut self, message: &StoredMessage) -> AdminOutcome {
         let offset = message.offset;
         let group = &mut self.context.groups[self.at];
         if !group.ack_state().open().contains(offset) {
-            return Intervention::Gone;
+            return AdminOutcome::Gone;
         }
         match group.ack_state().delivery(offset).copied() {
-            Some(delivery) if delivery.is_moving() => return Intervention::Gone,
-            Some(delivery) if delivery.is_pinned => return Intervention::InTransaction,
+            Some(delivery) if delivery.is_moving() => return AdminOutcome::Gone,
+            Some(delivery) if delivery.is_pinned => return AdminOutcome::InTransaction,
             Some(delivery) if delivery.is_leased() => {
-                group.add_tombstone(offset, None);
+                group.note_given_up(offset, self.now);
                 group.release_key(offset, delivery.schedule_position, self.now);
             }
             _ => group.unschedule(message, self.context.settings.aging(), self.now),
         }
         let messages = vec![OffsetAndSize::of(message)];
         (self.context).finish(self.at, SettleOutcome::Discarded, messages, self.now);
-        Intervention::Done
+        AdminOutcome::Done
     }
 
     /// Ends a message's delay or backoff for an operator. Offers must have been recalled.
-    pub fn make_due(mut self, message: &StoredMessage) -> Intervention {
+    pub fn make_due(mut self, message: &StoredMessage) -> AdminOutcome {
         let offset = message.offset;
         let ack_state = self.group().ack_state();
         if !ack_state.open().contains(offset) || ack_state.is_moving(offset) {
-            return Intervention::Gone;
+            return AdminOutcome::Gone;
         }
         let stored_at = self.context.settings.aging().backdate(message.stored_at);
         match ack_state.delivery(offset).copied() {
-            Some(delivery) if delivery.is_leased() => return Intervention::Leased,
+            Some(delivery) if delivery.is_leased() => return AdminOutcome::Leased,
             Some(delivery) => {
                 self.requeue(offset, &delivery, Time::ZERO, RequeueReason::Reschedule)
             }
@@ -347,7 +347,7 @@ impl<'a> Settler<'a> {
                 self.group_mut().discard_schedule();
             }
         }
-        Intervention::Done
+        AdminOutcome::Done
     }
 
     /// Ends a live lease and the rest of its run, and uses no attempt.
@@ -393,7 +393,7 @@ impl<'a> Settler<'a> {
     fn dead_letter_or_drop(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
         debug_assert!(!delivery.is_moving(), "a message is given up on twice");
         let group = &mut self.context.groups[self.at];
-        group.add_tombstone(offset, None);
+        group.note_given_up(offset, self.now);
         group.dequeue(offset, delivery);
         group.release_key(offset, delivery.schedule_position, self.now);
         let message = delivery.message_at(offset);

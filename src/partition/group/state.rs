@@ -12,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::ack_state::{AckState, DeliveryState, Phase};
 use super::keys::{KeyHash, Waiter};
+use super::recently_settled::RecentlySettled;
 use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in};
 use super::tenants::TenantLimits;
 use crate::model::clock::Aging;
@@ -28,8 +29,6 @@ use crate::partition::record::{Eviction, Grant, MoveCause};
 use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
-/// How many tombstones a group keeps.
-const TOMBSTONES: usize = 256;
 /// How often a group that has no memory to read further looks again.
 const MEMORY_LIMITED_RETRY_MS: u64 = 100;
 
@@ -47,9 +46,7 @@ pub struct GroupState {
     tenant_limits: Option<Box<TenantLimits>>,
     /// For the oldest visible message.
     age_cache: AgeCache,
-    /// Recently settled messages that had more than one receipt, each with the token that acked it,
-    /// if any. They let a late ack with another token be reported as stale.
-    tombstones: Lazy<VecDeque<(Offset, Option<Token>)>>,
+    recently_settled: RecentlySettled,
 }
 
 impl GroupState {
@@ -62,7 +59,7 @@ impl GroupState {
             offered: Lazy::default(),
             tenant_limits: None,
             age_cache: AgeCache::default(),
-            tombstones: Lazy::default(),
+            recently_settled: RecentlySettled::default(),
         }
     }
 
@@ -443,35 +440,34 @@ impl GroupState {
         }
     }
 
-    // Tombstones.
+    // Recently settled messages.
 
-    /// Updates the tombstones and the schedule for an ack. The message must have been dequeued.
+    /// Remembers an ack, and updates the schedule. The message must have been dequeued.
     #[inline]
     pub fn note_acked(&mut self, offset: Offset, delivery: &DeliveryState, now: Time) {
         if delivery.has_older_receipt {
-            self.add_tombstone(offset, Some(delivery.token));
+            self.recently_settled.add(offset, Some(delivery.token), now);
         }
         self.release_key(offset, delivery.schedule_position, now);
     }
 
-    pub fn add_tombstone(&mut self, offset: Offset, acked_by: Option<Token>) {
-        if self.tombstones.len() == TOMBSTONES {
-            self.tombstones.pop_front();
-        }
-        self.tombstones.push_back((offset, acked_by));
+    /// Remembers that a message was settled without an ack, so that all its receipts are stale.
+    pub fn note_given_up(&mut self, offset: Offset, now: Time) {
+        self.recently_settled.add(offset, None, now);
     }
 
-    /// After a seek, messages are delivered and settled again, so the old tombstones are wrong.
-    pub fn clear_tombstones(&mut self) {
-        self.tombstones.clear();
+    /// After a seek, messages are delivered and settled again, so what is remembered is wrong.
+    pub fn clear_recently_settled(&mut self) {
+        self.recently_settled = RecentlySettled::default();
+    }
+
+    pub fn free_expired(&mut self, now: Time) {
+        self.recently_settled.free_if_expired(now);
     }
 
     /// Whether a settled message is known to have ended under some other receipt.
     pub fn was_settled_without(&self, offset: Offset, token: Token) -> bool {
-        self.tombstones
-            .iter()
-            .rfind(|(settled, _)| *settled == offset)
-            .is_some_and(|(_, by)| *by != Some(token))
+        self.recently_settled.was_settled_without(offset, token)
     }
 
     // Dormancy.
@@ -500,10 +496,12 @@ impl GroupState {
 
     // Timers and memory.
 
-    /// When a delayed message that it has indexed next comes due, or a tenant's rate allows one.
-    pub fn next_due(&self) -> Time {
+    /// When it next has something to do even if it holds no message: a delayed message that it has
+    /// indexed comes due, a tenant's rate allows a delivery, or it can free memory.
+    pub fn next_timer(&self) -> Time {
         let refill = (self.tenant_limits.as_deref()).map_or(Time::NEVER, TenantLimits::next_refill);
-        refill.min(self.schedule().map_or(Time::NEVER, Schedule::next_due))
+        let due = self.schedule().map_or(Time::NEVER, Schedule::next_due);
+        refill.min(due).min(self.recently_settled.expires_at())
     }
 
     pub fn passed_over_bytes(&self) -> usize {
@@ -517,7 +515,7 @@ impl GroupState {
             Some(it) if it.is_memory_limited() => now.plus_ms(MEMORY_LIMITED_RETRY_MS),
             _ => Time::NEVER,
         };
-        [self.ack_state.next_deadline(), self.next_due(), retry]
+        [self.ack_state.next_deadline(), self.next_timer(), retry]
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -30,7 +30,7 @@ pub struct TenantLimits {
     /// Those that were refused for their leases.
     at_capacity: BTreeSet<TenantHash>,
     /// Those of them that were refused with unrecorded leases, which may never have been made.
-    doubtful: Vec<TenantHash>,
+    to_recheck: Vec<TenantHash>,
 }
 
 impl TenantLimits {
@@ -43,7 +43,7 @@ impl TenantLimits {
             unrecorded: BTreeMap::new(),
             refills: BTreeSet::new(),
             at_capacity: BTreeSet::new(),
-            doubtful: Vec::new(),
+            to_recheck: Vec::new(),
         })
     }
 
@@ -82,7 +82,7 @@ impl TenantLimits {
     /// Called when the charged leases are recorded.
     pub fn note_recorded(&mut self) {
         let charged = std::mem::take(&mut self.unrecorded).into_keys();
-        self.doubtful
+        self.to_recheck
             .extend(charged.filter(|it| self.at_capacity.contains(it)));
     }
 
@@ -92,7 +92,7 @@ impl TenantLimits {
 
     /// The refused tenants that may be allowed by now. Each must be asked about again.
     pub fn take_candidates(&mut self, ack_state: &mut AckState, now: Time) -> Vec<TenantHash> {
-        let mut candidates = std::mem::take(&mut self.doubtful);
+        let mut candidates = std::mem::take(&mut self.to_recheck);
         if !self.at_capacity.is_empty() {
             match ack_state.take_freed_tenants() {
                 Some(freed) => candidates.extend(freed),

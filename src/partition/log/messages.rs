@@ -334,12 +334,7 @@ impl MessageLog {
             / u128::from(self.retained.len().max(1));
         self.retained_bytes = share as u64;
         let everything = Offset::ZERO..self.end;
-        let mut needs_index = OffsetSet::default();
-        for run in kept.runs_in(everything.clone()) {
-            self.needs_index
-                .runs_in(run)
-                .for_each(|run| needs_index.insert_range(run));
-        }
+        let needs_index = self.needs_index.intersection(&kept);
         if let Some(last_run) = self.retained.runs_in(everything).last() {
             self.removed_until = self.removed_until.max(last_run.end);
         }

@@ -163,7 +163,7 @@ impl Rig {
                 .unwrap()
                 .write_to(&mut packed)
         });
-        self.partition.append(packed.into(), None, self.now())
+        self.partition.append(packed.into(), None, None, self.now())
     }
 
     pub fn publish(&mut self, messages: impl IntoIterator<Item = Message>) {

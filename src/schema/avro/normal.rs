@@ -8,12 +8,12 @@ const PRIMITIVES: [&str; 8] = [
 ];
 
 /// Writes every name in full, and drops what only repeats a default.
-pub fn respell(schema: &mut Value, namespace: &str) {
+pub fn normalize(schema: &mut Value, namespace: &str) {
     match schema {
         Value::String(name) if !PRIMITIVES.contains(&name.as_str()) => {
             *name = full_name(name, namespace);
         }
-        Value::Array(branches) => branches.iter_mut().for_each(|it| respell(it, namespace)),
+        Value::Array(branches) => branches.iter_mut().for_each(|it| normalize(it, namespace)),
         Value::Object(object) => {
             let inner = match object.get("type").and_then(Value::as_str) {
                 Some("record" | "error" | "enum" | "fixed") => {
@@ -25,7 +25,7 @@ pub fn respell(schema: &mut Value, namespace: &str) {
             };
             let is_wrapper = object.len() == 1;
             if let Some(inner) = object.get_mut(inner) {
-                respell(inner, namespace);
+                normalize(inner, namespace);
                 if is_wrapper {
                     *schema = inner.take();
                 }
@@ -43,13 +43,13 @@ fn respell_named(object: &mut Map<String, Value>, enclosing: &str) {
     );
     let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
     if let Some(Value::Array(aliases)) = object.get_mut("aliases") {
-        aliases.iter_mut().for_each(|it| respell(it, namespace));
+        aliases.iter_mut().for_each(|it| normalize(it, namespace));
     }
     if let Some(Value::Array(fields)) = object.get_mut("fields") {
         for field in fields.iter_mut().filter_map(Value::as_object_mut) {
             field.retain(|key, value| key != "order" || value != "ascending");
             if let Some(kind) = field.get_mut("type") {
-                respell(kind, namespace);
+                normalize(kind, namespace);
             }
         }
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jsonschema::{Draft, Registry};
 use serde_json::{Map, Value, json};
 
-use super::keywords::{self, Holding};
+use super::keywords::{self, SubschemaLayout};
 use super::link::{Id, Subschema};
 use super::look_around::LookArounds;
 use crate::schema::fault::{CheckResult, SchemaFault};
@@ -83,10 +83,10 @@ impl Writer<'_> {
         let mut written = Map::new();
         for (keyword, argument) in keywords::in_force(subschema.source, subschema.draft) {
             let argument = match keywords::holding(keyword, argument) {
-                Holding::None => argument.clone(),
-                Holding::One => inner(argument),
-                Holding::List(list) => list.iter().map(inner).collect(),
-                Holding::Named(named) => named
+                SubschemaLayout::None => argument.clone(),
+                SubschemaLayout::One => inner(argument),
+                SubschemaLayout::List(list) => list.iter().map(inner).collect(),
+                SubschemaLayout::Named(named) => named
                     .iter()
                     .map(|(name, it)| (name.clone(), inner(it)))
                     .collect(),

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use jsonschema::json::cmp;
 use serde_json::Value;
 
-use super::keywords::{self, CHOICES, CONDITIONAL, Holding, UNCONDITIONAL};
+use super::keywords::{self, CHOICES, CONDITIONAL, SubschemaLayout, UNCONDITIONAL};
 pub use super::link::Id;
 use super::link::Subschema;
 use crate::schema::budget::StepBudget;
@@ -203,10 +203,10 @@ fn arguments(subschema: &Subschema<'_>) -> BTreeMap<&'static str, Argument> {
     }
     for (keyword, value) in keywords::in_force(subschema.source, subschema.draft) {
         let argument = match keywords::holding(keyword, value) {
-            Holding::None => Argument::Value(value.clone()),
-            Holding::One => Argument::One(id_of(value)),
-            Holding::List(list) => Argument::List(list.iter().map(id_of).collect()),
-            Holding::Named(named) => Argument::Named(
+            SubschemaLayout::None => Argument::Value(value.clone()),
+            SubschemaLayout::One => Argument::One(id_of(value)),
+            SubschemaLayout::List(list) => Argument::List(list.iter().map(id_of).collect()),
+            SubschemaLayout::Named(named) => Argument::Named(
                 named
                     .iter()
                     .map(|(name, it)| (name.clone(), id_of(it)))

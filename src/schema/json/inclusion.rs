@@ -18,7 +18,7 @@ use super::case::{self, JsonKind, WriterCase};
 use super::graph::{Argument, Graph, Id, Node};
 use super::keywords::CHOICES;
 use super::meter::size_steps;
-use super::sameness::{Context, Sameness};
+use super::sameness::{Context, Equivalence};
 use crate::schema::budget::StepBudget;
 use crate::schema::fault::{CheckResult, Finding, SchemaFault};
 
@@ -36,7 +36,7 @@ pub fn check(reader: &Graph, writer: &Graph) -> CheckResult {
         reader,
         writer,
         budget,
-        sameness: Sameness::new(reader, writer, budget),
+        sameness: Equivalence::new(reader, writer, budget),
         is_trusting: Cell::new(true),
         assumed: RefCell::default(),
     }
@@ -47,7 +47,7 @@ struct Inclusion<'a> {
     reader: &'a Graph,
     writer: &'a Graph,
     budget: &'a StepBudget,
-    sameness: Sameness<'a>,
+    sameness: Equivalence<'a>,
     /// False inside a value that the writer lists, whose properties no subschema has to mention.
     is_trusting: Cell<bool>,
     /// The comparisons in progress. If a recursive schema reaches one of them again, it is assumed

@@ -79,19 +79,21 @@ pub fn in_force(source: &Value, draft: Draft) -> impl Iterator<Item = (&'static 
 }
 
 /// How a keyword's argument holds subschemas.
-pub enum Holding<'a> {
+pub enum SubschemaLayout<'a> {
     None,
     One,
     List(&'a [Value]),
     Named(&'a serde_json::Map<String, Value>),
 }
 
-pub fn holding<'a>(keyword: &str, argument: &'a Value) -> Holding<'a> {
+pub fn holding<'a>(keyword: &str, argument: &'a Value) -> SubschemaLayout<'a> {
     let is_named = OF_NAMED_SCHEMAS.contains(&keyword);
     match argument {
-        Value::Object(named) if is_named => Holding::Named(named),
-        _ if is_named || keyword == "const" || OF_A_VALUE.contains(&keyword) => Holding::None,
-        Value::Array(list) => Holding::List(list),
-        _ => Holding::One,
+        Value::Object(named) if is_named => SubschemaLayout::Named(named),
+        _ if is_named || keyword == "const" || OF_A_VALUE.contains(&keyword) => {
+            SubschemaLayout::None
+        }
+        Value::Array(list) => SubschemaLayout::List(list),
+        _ => SubschemaLayout::One,
     }
 }

@@ -10,7 +10,7 @@ use jsonschema::Draft;
 use serde_json::Value;
 
 use super::index::{Index, Place, ResourceId, Target};
-use super::keywords::{self, Holding};
+use super::keywords::{self, SubschemaLayout};
 use super::meter::size_steps;
 use crate::schema::budget::StepBudget;
 use crate::schema::fault::{CheckResult, SchemaFault};
@@ -170,10 +170,10 @@ impl<'a> Linker<'a, '_> {
         }
         for (keyword, argument) in keywords::in_force(value, draft) {
             let inner = match keywords::holding(keyword, argument) {
-                Holding::None => Vec::new(),
-                Holding::One => vec![argument],
-                Holding::List(list) => list.iter().collect(),
-                Holding::Named(named) => named.values().collect(),
+                SubschemaLayout::None => Vec::new(),
+                SubschemaLayout::One => vec![argument],
+                SubschemaLayout::List(list) => list.iter().collect(),
+                SubschemaLayout::Named(named) => named.values().collect(),
             };
             for inner in inner {
                 let id = self.id_of(self.index.step(place, inner), scope)?;

@@ -28,7 +28,7 @@ const OF_PROPERTIES: &[&str] = &[
 ];
 const OF_ITEMS: &[&str] = &["prefixItems", "items", "contains", "unevaluatedItems"];
 
-pub struct Sameness<'a> {
+pub struct Equivalence<'a> {
     reader: &'a Graph,
     writer: &'a Graph,
     budget: &'a StepBudget,
@@ -77,7 +77,7 @@ enum Way<'a> {
     AnyItem,
 }
 
-impl<'a> Sameness<'a> {
+impl<'a> Equivalence<'a> {
     pub fn new(reader: &'a Graph, writer: &'a Graph, budget: &'a StepBudget) -> Self {
         Self {
             reader,
@@ -160,7 +160,7 @@ fn lists_containers(node: &Node) -> bool {
 }
 
 struct Walk<'a, 'walk> {
-    sameness: &'walk Sameness<'a>,
+    sameness: &'walk Equivalence<'a>,
     context: &'walk Context<'walk>,
     /// Subschemas of the reader, each with the writer's that it must be the same as.
     pending: Vec<(Id, Position)>,
@@ -322,7 +322,7 @@ impl Walk<'_, '_> {
 
     /// While locations are not followed, it says no, and notes whether that may be wrong.
     fn may_send(&mut self, location: LocationId, names: &[&String]) -> CheckResult<bool> {
-        let Sameness { writer, budget, .. } = *self.sameness;
+        let Equivalence { writer, budget, .. } = *self.sameness;
         if !self.context.is_trusting {
             return Ok(true);
         }
@@ -337,7 +337,7 @@ impl Walk<'_, '_> {
     }
 
     fn inside(&mut self, location: LocationId, way: Way<'_>) -> CheckResult<LocationId> {
-        let Sameness { writer, budget, .. } = *self.sameness;
+        let Equivalence { writer, budget, .. } = *self.sameness;
         let Some(location) = location else {
             return Ok(None);
         };

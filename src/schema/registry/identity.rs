@@ -50,7 +50,7 @@ impl Identity {
         let mut value: Value = serde_json::from_str(files[0].text)
             .map_err(|error| Error::invalid(format!("the schema is not JSON: {error}")))?;
         if schema.format == SchemaFormat::Avro {
-            normal::respell(&mut value, "");
+            normal::normalize(&mut value, "");
         }
         value.sort_all_objects();
         let only = hash((&context, value.to_string()));

@@ -46,7 +46,7 @@ use crate::runtime::net::Stream;
 
 /// What all of a server's AMQP connections share.
 #[derive(Default)]
-pub struct ServerWide {
+pub struct SharedState {
     /// The holding queues whose delayed messages a task is routing.
     routed_queues: Mutex<BTreeSet<TopicId>>,
     reply_addresses: ReplyAddresses,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::coordinator::{self, Assignor, Beat, BeatReply, Group, Subscription};
+use super::coordinator::{self, Assignor, Group, Heartbeat, HeartbeatReply, Subscription};
 use super::error::{ErrorCode, KafkaResult};
 use super::groups::may_consume;
 use super::offsets::engine_group_name;
@@ -58,7 +58,7 @@ impl Session {
         &self,
         request: ConsumerHeartbeat<'_>,
         client_id: &str,
-    ) -> KafkaResult<BeatReply> {
+    ) -> KafkaResult<HeartbeatReply> {
         let identity = request.member;
         engine_group_name(identity.group)?;
         let assignor = request.assignor.map(Assignor::named).transpose()?;
@@ -95,7 +95,7 @@ impl Session {
                 && !topics.is_empty()
                 && group.members.iter().all(|it| it.topics == topics)
         });
-        let beat = Beat {
+        let beat = Heartbeat {
             member,
             epoch: identity.generation,
             rebalance_ms: request.rebalance_ms,

@@ -15,7 +15,7 @@ use crate::broker::Topic;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
 use crate::partition::{FetchOptions, FetchResult, PackedRange};
-use crate::server::memory::{Patience, Pool};
+use crate::server::memory::{MemoryWait, Pool};
 use crate::shard::yield_if_due;
 
 /// The size limit of a response, unless its first message alone is larger.
@@ -156,7 +156,7 @@ impl Session {
                 if let Some(first_bytes) = self.trim_to_memory(&mut read, bytes) {
                     let room = self
                         .supervisor
-                        .await_room_for_reply(first_bytes, Patience::Brief);
+                        .await_room_for_reply(first_bytes, MemoryWait::Bounded);
                     room.await.ok();
                 }
                 return read;

@@ -7,7 +7,7 @@ use crate::model::error::Result;
 use crate::model::limits;
 use crate::runtime::net::Stream;
 use crate::server::context::ShardContext;
-use crate::server::memory::{Account, Charge, Patience, Pool, read_more};
+use crate::server::memory::{Account, Charge, MemoryWait, Pool, read_more};
 
 const LENGTH_BYTES: usize = 4;
 
@@ -54,7 +54,17 @@ impl RequestReader {
                 charge,
                 ..
             } = self;
-            if read_more(context, stream, buffer, charge, missing, Patience::Endless).await? == 0 {
+            if read_more(
+                context,
+                stream,
+                buffer,
+                charge,
+                missing,
+                MemoryWait::Unbounded,
+            )
+            .await?
+                == 0
+            {
                 return Ok(None);
             }
         }

@@ -113,7 +113,7 @@ impl Login {
         let mut outcome = Ok(String::new());
         match request {
             Some(Request::SaslHandshake { mechanism }) => {
-                self.shake_hands(supervisor, mechanism, &mut out)
+                self.sasl_handshake(supervisor, mechanism, &mut out)
             }
             Some(Request::SaslAuthenticate { token }) => {
                 let told: KafkaResult<String> = match self.step.take() {
@@ -138,7 +138,7 @@ impl Login {
     }
 
     /// With SCRAM the server proves that it knows the secret too, so that needs users.
-    fn shake_hands(&mut self, supervisor: &Supervisor, wanted: &str, out: &mut ResponseWriter) {
+    fn sasl_handshake(&mut self, supervisor: &Supervisor, wanted: &str, out: &mut ResponseWriter) {
         let has_users = supervisor.context.connection_policy.users.load().is_some();
         let scram = Mechanism::ALL.into_iter().filter(|_| has_users);
         let mut offered = vec![("PLAIN", Step::Plain)];

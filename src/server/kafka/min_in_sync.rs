@@ -11,7 +11,7 @@ use crate::model::config::Durability;
 use crate::server::context::ShardContext;
 
 /// What is still to be waited for once a batch has been confirmed.
-pub struct WantedCopies {
+pub struct ReplicaWait {
     context: Rc<ShardContext>,
     topic: Topic,
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
@@ -19,7 +19,7 @@ pub struct WantedCopies {
     copies: usize,
 }
 
-impl WantedCopies {
+impl ReplicaWait {
     /// `None` if the confirm is enough. It fails if too few replicas are in sync.
     pub fn of(
         context: &Rc<ShardContext>,

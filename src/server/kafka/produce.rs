@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::configs::ProduceRules;
 use super::error::{ErrorCode, KafkaResult};
-use super::min_in_sync::WantedCopies;
+use super::min_in_sync::ReplicaWait;
 use super::session::{PendingProduce, Session};
 use super::wire::batch::RecordBatch;
 use super::wire::fields::ResponseWriter;
@@ -34,7 +34,7 @@ struct SequenceKey {
 }
 
 /// What the batches of one request have in common.
-struct Terms {
+struct ProduceOptions {
     /// How long they may wait for room.
     until: Time,
     acks: i16,
@@ -42,7 +42,7 @@ struct Terms {
 
 struct Admitted {
     confirm: Confirm<Published>,
-    copies: Option<WantedCopies>,
+    copies: Option<ReplicaWait>,
     append_ms: Option<i64>,
 }
 
@@ -95,7 +95,7 @@ impl Session {
         mut out: ResponseWriter,
     ) -> PendingProduce {
         let timeout = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
-        let mut terms = Terms {
+        let mut terms = ProduceOptions {
             until: self.broker.shared().now() + timeout,
             acks,
         };
@@ -152,7 +152,7 @@ impl Session {
         name: &str,
         index: i32,
         bytes: &[u8],
-        terms: &mut Terms,
+        terms: &mut ProduceOptions,
     ) -> KafkaResult<Admitted> {
         let batch = RecordBatch::parse(bytes)?;
         let storing = async {
@@ -178,12 +178,12 @@ impl Session {
         topic: Topic,
         index: u32,
         batch: &RecordBatch<'_>,
-        terms: &mut Terms,
+        terms: &mut ProduceOptions,
     ) -> KafkaResult<Admitted> {
         topic.require(Right::Publish)?;
         let rules = ProduceRules::of(&topic.shared_config());
         let copies = match terms.acks {
-            ALL_REPLICAS => WantedCopies::of(&self.context, &topic, index, rules.min_in_sync)?,
+            ALL_REPLICAS => ReplicaWait::of(&self.context, &topic, index, rules.min_in_sync)?,
             _ => None,
         };
         let append_ms = rules.is_append_time.then(|| self.wall_ms());

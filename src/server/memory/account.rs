@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::{Charge, Patience, Pool, Reach, SMALL_BYTES, ShardPools, TINY_BYTES};
+use super::{Charge, MemoryWait, Pool, PoolShare, SMALL_BYTES, ShardPools, TINY_BYTES};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::GroupId;
 use crate::model::stored::StoredMessage;
@@ -28,7 +28,7 @@ const BACKOFF_MS: u64 = 5000;
 
 /// How much a waiter needs its memory, which decides what may be done to those who hold it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub enum ReclaimPriority {
     /// It has other work meanwhile, or would only hold the memory as they do.
     Low,
     /// For a message of this group. The group gains little if another of its consumers is closed.
@@ -101,7 +101,7 @@ impl Account {
         self.admits_within(pool, wanted, self.reach(pool))
     }
 
-    fn admits_within(&self, pool: Pool, wanted: usize, reach: Reach) -> bool {
+    fn admits_within(&self, pool: Pool, wanted: usize, reach: PoolShare) -> bool {
         let held = self.held(pool);
         held + wanted <= TINY_BYTES || self.pools.admits(pool, held, wanted, reach)
     }
@@ -111,17 +111,17 @@ impl Account {
         self.held(pool) > SMALL_BYTES || self.overdrawn(pool) > 0
     }
 
-    /// Limits its requests to [`Reach::Half`] for a while.
+    /// Limits its requests to [`PoolShare::Half`] for a while.
     pub fn back_off(&self) {
         let until = self.pools.now().plus_ms(BACKOFF_MS);
         self.backoff_until.store(until.0, Relaxed);
     }
 
-    pub(super) fn reach(&self, pool: Pool) -> Reach {
+    pub(super) fn reach(&self, pool: Pool) -> PoolShare {
         let until = Time(self.backoff_until.load(Relaxed));
         match until > Time::ZERO && pool == Pool::Requests && self.pools.now() < until {
-            true => Reach::Half,
-            false => Reach::Full,
+            true => PoolShare::Half,
+            false => PoolShare::Full,
         }
     }
 
@@ -176,10 +176,10 @@ impl Account {
     /// Whether a reply of `bytes` may be made now. One that is larger than the pool may be, if it
     /// is nearly alone there.
     pub fn has_room_for_reply(&self, bytes: usize) -> bool {
-        self.has_room_within(bytes, Reach::Full)
+        self.has_room_within(bytes, PoolShare::Full)
     }
 
-    fn has_room_within(&self, bytes: usize, reach: Reach) -> bool {
+    fn has_room_within(&self, bytes: usize, reach: PoolShare) -> bool {
         self.admits_within(Pool::Replies, bytes, reach)
             || (bytes > SMALL_BYTES / 2
                 && self.held(Pool::Replies) <= SMALL_BYTES
@@ -205,7 +205,7 @@ impl Account {
     pub fn count_fitting<'a>(
         &self,
         messages: impl ExactSizeIterator<Item = &'a StoredMessage> + Clone,
-        reach: Reach,
+        reach: PoolShare,
     ) -> usize {
         let mut count = messages.len();
         let bytes_of = |count| messages.clone().take(count).map(|it| it.bytes.len()).sum();
@@ -216,16 +216,16 @@ impl Account {
     }
 
     /// Waits until a reply of `bytes` may be made. The caller should hold no messages meanwhile.
-    /// `need` may change during the wait, and one that is low has [`Reach::Half`].
+    /// `need` may change during the wait, and one that is low has [`PoolShare::Half`].
     pub async fn await_room_for_reply(
         &self,
         context: &ShardContext,
         bytes: usize,
-        patience: Patience,
-        need: impl Fn() -> Need,
+        patience: MemoryWait,
+        need: impl Fn() -> ReclaimPriority,
     ) -> Result<()> {
         let has_room = || match need() {
-            Need::Low => self.has_room_within(bytes, Reach::Half),
+            ReclaimPriority::Low => self.has_room_within(bytes, PoolShare::Half),
             _ => self.has_room_for_reply(bytes),
         };
         if self
@@ -253,8 +253,8 @@ impl Account {
         context: &ShardContext,
         pool: Pool,
         wanted: usize,
-        patience: Patience,
-        need: impl Fn() -> Need,
+        patience: MemoryWait,
+        need: impl Fn() -> ReclaimPriority,
         mut attempt: impl FnMut() -> bool,
     ) -> bool {
         if attempt() {
@@ -270,9 +270,9 @@ impl Account {
                     Pool::Replies => started.elapsed() < URGENT_REPLY_AFTER,
                     // It only reads ahead, past a publish that is blocked.
                     Pool::Work => self.is_blocked(),
-                    _ => self.reach(pool) == Reach::Half,
+                    _ => self.reach(pool) == PoolShare::Half,
                 };
-                let need = if is_low { Need::Low } else { need() };
+                let need = if is_low { ReclaimPriority::Low } else { need() };
                 // A client that has left much unread is waiting for itself.
                 if pool != Pool::Replies || self.held(pool) <= SMALL_BYTES {
                     supervisor::reclaim(context, pool, wanted, need);
@@ -280,7 +280,7 @@ impl Account {
                 let crowding = context.memory_waiters.load(Relaxed) / WAITERS_PER_RETRY;
                 context.host.sleep(RETRY * (1 + crowding as u32)).await;
                 if attempt() {
-                    if need != Need::Low {
+                    if need != ReclaimPriority::Low {
                         self.pools.count_grant(pool);
                     }
                     return;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Account, Need, Pool, Reach, TINY_BYTES};
+use super::{Account, Pool, PoolShare, ReclaimPriority, TINY_BYTES};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::server::context::ShardContext;
@@ -16,16 +16,16 @@ const OVERDRAFT_MARGIN_SHARE: usize = 16;
 
 /// How long to wait for memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum MemoryWait {
     /// For a client that can be told to try again.
-    Brief,
+    Bounded,
     /// For a protocol that holds its client back by not reading.
-    Endless,
+    Unbounded,
 }
 
-impl Patience {
+impl MemoryWait {
     pub(super) fn timeout(self) -> Option<Duration> {
-        (self == Self::Brief).then_some(BRIEF_WAIT)
+        (self == Self::Bounded).then_some(BRIEF_WAIT)
     }
 }
 
@@ -35,7 +35,7 @@ pub struct Charge {
     bytes: usize,
     /// The part of `bytes` that is beyond the pool.
     overdrawn: usize,
-    /// The part of `bytes` that the budget no longer counts. See [`Self::make_way_for_topic`].
+    /// The part of `bytes` that the budget no longer counts. See [`Self::release_budget_for_topic`].
     waived: usize,
 }
 
@@ -65,7 +65,8 @@ impl Charge {
     /// Takes `bytes` more for a request, before they are allocated. It waits a moment for room.
     pub async fn grow(&mut self, context: &ShardContext, bytes: usize) -> Result<()> {
         let wanted = self.bytes + bytes;
-        self.grow_to(context, wanted, wanted, Patience::Brief).await
+        self.grow_to(context, wanted, wanted, MemoryWait::Bounded)
+            .await
     }
 
     /// Makes it `wanted` bytes, for a request that will take `whole` in the end. It is judged by
@@ -75,7 +76,7 @@ impl Charge {
         context: &ShardContext,
         wanted: usize,
         whole: usize,
-        patience: Patience,
+        patience: MemoryWait,
     ) -> Result<()> {
         if self.try_grow_to(wanted, whole) {
             return Ok(());
@@ -90,19 +91,26 @@ impl Charge {
         context: &ShardContext,
         wanted: usize,
         whole: usize,
-        patience: Patience,
+        patience: MemoryWait,
         is_unwanted: impl Fn() -> bool,
     ) -> Result<()> {
         self.check_possible(whole)?;
         // With endless patience, a connection could wait for memory that only it can free.
         let patience = match self.may_overdraw() {
             true => patience,
-            false => Patience::Brief,
+            false => MemoryWait::Bounded,
         };
         let account = self.account.clone();
         let pool = self.pool;
         let attempt = || is_unwanted() || self.try_grow_to(wanted, whole);
-        let waiting = account.wait(context, pool, whole, patience, || Need::High, attempt);
+        let waiting = account.wait(
+            context,
+            pool,
+            whole,
+            patience,
+            || ReclaimPriority::High,
+            attempt,
+        );
         if waiting.await {
             return Ok(());
         }
@@ -151,7 +159,7 @@ impl Charge {
         let pools = self.account.pools();
         let margin = pools.budget().total() / OVERDRAFT_MARGIN_SHARE;
         if !self.may_overdraw()
-            || self.account.reach(self.pool) == Reach::Half
+            || self.account.reach(self.pool) == PoolShare::Half
             || bytes + margin > pools.budget().free()
             || !self.account.try_overdraw(self.pool, bytes)
         {
@@ -208,7 +216,7 @@ impl Charge {
 
     /// Moves it to [`Pool::Blocked`] if that has room, which repays any overdraft. It must not grow
     /// while it is there.
-    pub fn try_set_aside(&mut self) -> bool {
+    pub fn try_move_to_blocked_pool(&mut self) -> bool {
         if self.waived == 0 && self.account.pools().has_room_for_blocked(self.bytes) {
             self.move_to(Pool::Blocked);
         }
@@ -237,7 +245,7 @@ impl Charge {
     /// For messages that are about to be charged to their topic too. A small budget may not have
     /// room for them twice, so it stops counting this charge if that is over a quarter of it. A
     /// charge so large has the pool's overdraft, and keeps it, so there is only one at a time.
-    pub fn make_way_for_topic(&mut self) {
+    pub fn release_budget_for_topic(&mut self) {
         let pools = self.account.pools();
         if self.overdrawn > 0 && self.bytes > pools.budget().largest_charge() / 3 {
             let counted = self.bytes - self.waived;

@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 
-use super::{Charge, Patience, SMALL_BYTES, TINY_BYTES};
+use super::{Charge, MemoryWait, SMALL_BYTES, TINY_BYTES};
 use crate::model::error::Result;
 use crate::runtime::net::{READ_BYTES, Stream};
 use crate::server::context::ShardContext;
@@ -33,7 +33,7 @@ pub async fn read_more(
     buffer: &mut Vec<u8>,
     charge: &mut Charge,
     missing: usize,
-    patience: Patience,
+    patience: MemoryWait,
 ) -> Result<usize> {
     let held = buffer.len();
     let pool = charge.pool();

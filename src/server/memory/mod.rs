@@ -18,10 +18,10 @@ mod charge;
 mod input;
 mod pools;
 
-pub use self::account::{Account, Need};
-pub use self::charge::{Charge, Patience};
+pub use self::account::{Account, ReclaimPriority};
+pub use self::charge::{Charge, MemoryWait};
 pub use self::input::{next_capacity, read_more};
-pub use self::pools::{Pool, Pools, Reach, ShardPools};
+pub use self::pools::{Pool, PoolShare, Pools, ShardPools};
 
 /// An account may always hold this much in a pool. A buffer up to this size needs no charge, since
 /// the connection's own covers it.

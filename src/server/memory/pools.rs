@@ -56,7 +56,7 @@ impl Pool {
 
 /// How much of a pool a charge may reach into.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum PoolShare {
     Full,
     /// For memory that is likely to be held for long. It leaves half of the pool to others, and
     /// beyond that may have a thirty-second of what is free.
@@ -107,11 +107,11 @@ impl Level {
         self.total + wanted <= self.capacity / 4 * 3
     }
 
-    fn admits(&self, would_hold: usize, wanted: usize, reach: Reach) -> bool {
+    fn admits(&self, would_hold: usize, wanted: usize, reach: PoolShare) -> bool {
         let free = self.capacity.saturating_sub(self.total);
         match reach {
-            Reach::Full => self.is_open_for(wanted) || would_hold <= free / 8,
-            Reach::Half => self.total + wanted <= self.capacity / 2 || would_hold <= free / 32,
+            PoolShare::Full => self.is_open_for(wanted) || would_hold <= free / 8,
+            PoolShare::Half => self.total + wanted <= self.capacity / 2 || would_hold <= free / 32,
         }
     }
 }
@@ -151,7 +151,7 @@ impl ShardPools {
     }
 
     /// Whether an account that holds `held` in `pool` may have `wanted` more.
-    pub(super) fn admits(&self, pool: Pool, held: usize, wanted: usize, reach: Reach) -> bool {
+    pub(super) fn admits(&self, pool: Pool, held: usize, wanted: usize, reach: PoolShare) -> bool {
         let would_hold = held + wanted;
         (would_hold <= SMALL_BYTES && self.fits_small_part(pool, wanted))
             || self.passes(pool, |it| it.admits(would_hold, wanted, reach))

@@ -13,7 +13,7 @@ use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::message::Message;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::transaction::{CheckBack, Transaction};
-use crate::server::memory::{Charge, Patience};
+use crate::server::memory::{Charge, MemoryWait};
 use crate::server::supervisor::Supervisor;
 use crate::server::waiting::checked_wait;
 use crate::server::{admin, routing};
@@ -120,7 +120,7 @@ fn unpack(names: Vec<String>, packed: Payload) -> Result<(Vec<(String, Message)>
             "the frame contains {given} messages, but its fields list {listed}"
         )));
     }
-    charge.make_way_for_topic();
+    charge.release_budget_for_topic();
     Ok((names.into_iter().zip(messages).collect(), charge))
 }
 
@@ -159,7 +159,7 @@ async fn read_page(
         BrowseTarget::Unsettled { ref group, from } => {
             let peek = async |most| topic.open_group(group)?.peek_async(from, most).await;
             supervisor
-                .fetch_page(most, Patience::Brief, peek, |it| &it.messages)
+                .fetch_page(most, MemoryWait::Bounded, peek, |it| &it.messages)
                 .await
         }
         BrowseTarget::DeadLetters { ref group, from } => {
@@ -170,7 +170,7 @@ async fn read_page(
                     .await
             };
             supervisor
-                .fetch_page(most, Patience::Brief, list, |it| &it.messages)
+                .fetch_page(most, MemoryWait::Bounded, list, |it| &it.messages)
                 .await
         }
         BrowseTarget::Partition {

@@ -10,7 +10,7 @@ use crate::model::gather::Gather;
 use crate::model::ids::GroupId;
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::receipt::{LeaseOptions, Verdict};
-use crate::server::memory::Patience;
+use crate::server::memory::MemoryWait;
 use crate::server::waiting::{are_settled, checked_wait};
 use crate::shard::SyncTiming;
 use crate::wire::{self, Flags, Id, Lease, Reply};
@@ -71,10 +71,10 @@ pub async fn pull(session: Rc<Session>, subscription: Rc<Subscription>, pull: Pu
         subscription.await_room_for_leases().await;
         session.output.await_writable().await;
         supervisor
-            .before_lease(subscription.consumer(), Patience::Endless)
+            .before_lease(subscription.consumer(), MemoryWait::Unbounded)
             .await?;
         let leasing = context.lease(subscription.consumer(), options, until - shared.now());
-        let kept = supervisor.keep_deliverable(leasing.await?, Patience::Endless);
+        let kept = supervisor.keep_deliverable(leasing.await?, MemoryWait::Unbounded);
         if let Some(deliveries) = kept.await? {
             break deliveries;
         }

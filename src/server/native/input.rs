@@ -10,7 +10,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
 use crate::runtime::net::{READ_BYTES, Stream};
 use crate::server::context::ShardContext;
-use crate::server::memory::{Account, Charge, Patience, Pool, TINY_BYTES, read_more};
+use crate::server::memory::{Account, Charge, MemoryWait, Pool, TINY_BYTES, read_more};
 use crate::wire::{self, Head, Request};
 
 /// This much of a long frame counts as activity, as a whole frame does.
@@ -117,7 +117,16 @@ impl Input {
                 ..
             } = self;
             let before = buffer.len();
-            match read_more(context, stream, buffer, charge, missing, Patience::Brief).await {
+            match read_more(
+                context,
+                stream,
+                buffer,
+                charge,
+                missing,
+                MemoryWait::Bounded,
+            )
+            .await
+            {
                 Ok(length) => self.note_read(before, length)?,
                 Err(error) => return self.skip(missing, error).await,
             }

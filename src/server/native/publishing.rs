@@ -104,7 +104,7 @@ impl ProducerChannel {
             0 => bytes <= TINY_BYTES || charge.try_grow_to(wanted, wanted),
             _ => charge.try_cover(wanted),
         };
-        charge.make_way_for_topic();
+        charge.release_budget_for_topic();
         if !is_charged {
             return Err(no_memory());
         }

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::Mutex;
 
@@ -48,7 +48,7 @@ pub(super) struct AttemptId {
 /// One shard's source of request ids.
 pub struct RequestIds {
     /// The random first half of every id.
-    prefix: String,
+    prefix: u64,
     count: Cell<u64>,
 }
 
@@ -99,9 +99,8 @@ impl<K: Hash + Eq + Clone, V> ExpiringMap<K, V> {
 
 impl Default for RequestIds {
     fn default() -> Self {
-        let random = hex::encode(RandomState::new().hash_one(()).to_be_bytes());
         Self {
-            prefix: [&random[..8], &random[8..12], &random[12..]].join("-"),
+            prefix: crate::model::random_u64(),
             count: Cell::new(0),
         }
     }
@@ -110,8 +109,8 @@ impl Default for RequestIds {
 impl RequestIds {
     /// Returns a new id in the format of a UUID.
     pub(super) fn next(&self) -> String {
-        let count = hex::encode(self.count.replace(self.count.get() + 1).to_be_bytes());
-        [&self.prefix, &count[..4], &count[4..]].join("-")
+        let count = self.count.replace(self.count.get() + 1);
+        uuid::Uuid::from_u64_pair(self.prefix, count).to_string()
     }
 }
 

@@ -12,10 +12,10 @@ use std::time::Duration;
 use crate::broker::subscription::{Owner, Subscribed};
 use crate::broker::{Broker, Group, Topic};
 use crate::model::ids::{ConnectionId, GroupId, TopicId};
+use crate::model::random_u64;
 use crate::model::time::Time;
 use crate::server::listener::FrontEnd;
 use crate::shard::ConsumerGuard;
-use crate::shard::subscribers::random_id;
 
 /// How many of the groups and topics that a connection receives from are kept and shown.
 const MAX_SOURCES: usize = 64;
@@ -36,7 +36,7 @@ pub struct Identity {
 impl Identity {
     pub fn new(front_end: FrontEnd, address: Option<SocketAddr>, connected_at: Time) -> Self {
         Self {
-            id: ConnectionId(NonZeroU64::new(random_id()).unwrap_or(NonZeroU64::MIN)),
+            id: ConnectionId(NonZeroU64::new(random_u64()).unwrap_or(NonZeroU64::MIN)),
             front_end,
             address,
             connected_at,

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::{Supervisor, blocked};
 use crate::model::ids::GroupId;
 use crate::server::context::ShardContext;
-use crate::server::memory::{Need, Pool, TINY_BYTES};
+use crate::server::memory::{Pool, ReclaimPriority, TINY_BYTES};
 
 const INSPECTION_GAP: Duration = Duration::from_millis(250);
 /// A peer has stalled if it has moved less than [`MIN_PROGRESS_BYTES`] in this time.
@@ -44,7 +44,7 @@ pub struct Registry {
 struct Shortage {
     /// When they last asked for an inspection, and their need since then.
     asked_at: Instant,
-    need: Need,
+    need: ReclaimPriority,
     /// The pool's count of grants, and since when it has had that value.
     grants: u64,
     stuck_since: Instant,
@@ -55,7 +55,7 @@ struct Shortage {
 struct Demand {
     pool: Pool,
     wanted: usize,
-    need: Need,
+    need: ReclaimPriority,
     is_stuck: bool,
 }
 
@@ -94,7 +94,7 @@ impl Registry {
 }
 
 /// Has every shard free up to `wanted` bytes of `pool`. A waiter calls it at each retry.
-pub fn reclaim(context: &ShardContext, pool: Pool, wanted: usize, need: Need) {
+pub fn reclaim(context: &ShardContext, pool: Pool, wanted: usize, need: ReclaimPriority) {
     let slot = &context.connections.shortages[pool as usize];
     let now = Instant::now();
     let known = slot
@@ -109,14 +109,14 @@ pub fn reclaim(context: &ShardContext, pool: Pool, wanted: usize, need: Need) {
     });
     shortage.need = greater_need(shortage.need, need);
     if known.is_none() || now - shortage.asked_at >= INSPECTION_GAP {
-        if shortage.grants != grants || shortage.need == Need::Low {
+        if shortage.grants != grants || shortage.need == ReclaimPriority::Low {
             shortage.grants = grants;
             shortage.stuck_since = now;
         }
         let demand = Demand {
             pool,
             wanted,
-            need: std::mem::replace(&mut shortage.need, Need::Low),
+            need: std::mem::replace(&mut shortage.need, ReclaimPriority::Low),
             is_stuck: now - shortage.stuck_since >= STUCK_AFTER,
         };
         shortage.asked_at = now;
@@ -126,17 +126,17 @@ pub fn reclaim(context: &ShardContext, pool: Pool, wanted: usize, need: Need) {
 }
 
 /// The need of two waiters together.
-fn greater_need(one: Need, other: Need) -> Need {
+fn greater_need(one: ReclaimPriority, other: ReclaimPriority) -> ReclaimPriority {
     match (one, other) {
-        (Need::Low, need) | (need, Need::Low) => need,
+        (ReclaimPriority::Low, need) | (need, ReclaimPriority::Low) => need,
         _ if one == other => one,
-        _ => Need::High,
+        _ => ReclaimPriority::High,
     }
 }
 
 fn inspect(context: &ShardContext, demand: Demand) {
     let connections = context.connections.all();
-    if matches!(demand.pool, Pool::Requests | Pool::Work) && demand.need == Need::High {
+    if matches!(demand.pool, Pool::Requests | Pool::Work) && demand.need == ReclaimPriority::High {
         blocked::refuse_retried(&connections, demand.pool);
         if demand.is_stuck {
             blocked::refuse_largest(context, &connections, demand.pool, demand.wanted);
@@ -180,11 +180,13 @@ impl Supervisor {
     }
 
     /// How long it may make no progress while others wait with this `need`.
-    fn grace_period(&self, need: Need) -> Duration {
+    fn grace_period(&self, need: ReclaimPriority) -> Duration {
         match need {
-            Need::Delivery(group) if self.progress.group.get() != Some(group) => STALLED_AFTER,
-            Need::High => STALLED_AFTER,
-            Need::Delivery(_) | Need::Low => STALLED_AFTER_IF_NOT_URGENT,
+            ReclaimPriority::Delivery(group) if self.progress.group.get() != Some(group) => {
+                STALLED_AFTER
+            }
+            ReclaimPriority::High => STALLED_AFTER,
+            ReclaimPriority::Delivery(_) | ReclaimPriority::Low => STALLED_AFTER_IF_NOT_URGENT,
         }
     }
 

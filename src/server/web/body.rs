@@ -8,7 +8,7 @@ use hyper::body::{Body, Incoming};
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
-use crate::server::memory::{Charge, Patience, Pool, next_capacity};
+use crate::server::memory::{Charge, MemoryWait, Pool, next_capacity};
 use crate::server::supervisor::Supervisor;
 
 /// A body holds its memory while it arrives, so it must keep up this rate once its grace period is
@@ -55,7 +55,7 @@ pub async fn read(
             let whole = declared.unwrap_or(needed.max(body.capacity() / 2 * 3).min(limit));
             let capacity = next_capacity(needed, whole);
             charge
-                .grow_to(context, capacity, whole, Patience::Brief)
+                .grow_to(context, capacity, whole, MemoryWait::Bounded)
                 .await?;
             body.reserve_exact(capacity - body.len());
         }

@@ -110,7 +110,6 @@ impl Connection {
     }
 
     /// For a reply to a request whose body may not have been read.
-    #[cfg(feature = "cluster")]
     pub fn close_after<B>(mut reply: Response<B>) -> Response<B> {
         (reply.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
         reply
@@ -118,14 +117,12 @@ impl Connection {
 
     /// Adds `Connection: close` if the server has no room for the connection or the request's body
     /// was not read. The client must know before it reuses the connection.
-    pub fn finish<B>(&self, mut reply: Response<B>, body: &Incoming) -> Response<B> {
+    pub fn finish<B>(&self, reply: Response<B>, body: &Incoming) -> Response<B> {
         if !body.is_end_stream()
             || self.permit.check().is_err()
             || self.supervisor.was_long_poll_refused()
         {
-            reply
-                .headers_mut()
-                .insert(CONNECTION, HeaderValue::from_static("close"));
+            return Self::close_after(reply);
         }
         reply
     }

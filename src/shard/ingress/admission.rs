@@ -78,7 +78,7 @@ pub struct TopicAdmission {
     other_counts: OnceLock<Box<[CachePadded<ShardCounts>]>>,
 
     /// The most that a producer has been refused since memory last came free, or 0.
-    starved_of: AtomicUsize,
+    awaited_memory_bytes: AtomicUsize,
     blocked: AtomicU64,
     room: Event,
 
@@ -120,7 +120,7 @@ impl TopicAdmission {
             loans_repaid: AtomicU64::new(0),
             home_counts: ShardCounts::default(),
             other_counts: OnceLock::new(),
-            starved_of: AtomicUsize::new(0),
+            awaited_memory_bytes: AtomicUsize::new(0),
             blocked: AtomicU64::new(0),
             room: Event::new(),
             fenced_partitions: AtomicU32::new(0),
@@ -404,14 +404,14 @@ impl TopicAdmission {
     }
 
     /// How much memory a producer is waiting for, or 0.
-    pub fn starved_of(&self) -> usize {
-        self.starved_of.load(SeqCst)
+    pub fn awaited_memory_bytes(&self) -> usize {
+        self.awaited_memory_bytes.load(SeqCst)
     }
 
     /// Asks to be woken when memory comes free. The topic's partitions free what they can, by a
     /// checkpoint or by dropping their oldest messages.
     pub(super) fn ask_for_memory(self: &Arc<Self>, config: &TopicConfig, bytes: usize) {
-        if self.starved_of.fetch_max(bytes, SeqCst) > 0 {
+        if self.awaited_memory_bytes.fetch_max(bytes, SeqCst) > 0 {
             return;
         }
         self.shared.budget.note_starved(self);
@@ -426,7 +426,7 @@ impl TopicAdmission {
     pub(in crate::shard) fn wake_if_has_memory(&self) -> bool {
         let has_room = self.has_memory_for(0);
         if has_room {
-            self.starved_of.store(0, SeqCst);
+            self.awaited_memory_bytes.store(0, SeqCst);
             self.wake();
         }
         has_room

@@ -119,7 +119,7 @@ pub(in crate::shard) fn catch_up(shard: &Shard, runtime: &mut PartitionRuntime, 
     let now = now.max(runtime.partition.logged_at());
     let partition = &mut runtime.partition;
     partition.set_clock(shard.shared.clock.reading_at(now));
-    let appended = partition.append(taken.messages, None, now);
+    let appended = partition.append(taken.messages, None, None, now);
     assert_offsets_were_kept(taken.confirmed_from, &appended);
     partition.commit(partition.end());
     runtime.append_to_log(shard.log());

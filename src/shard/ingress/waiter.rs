@@ -90,7 +90,7 @@ impl<'a> RoomWaiter<'a> {
                 select(room, pin!(shared.sleep(*until - shared.now()))).await;
             }
             // The budget wakes only the topics that have asked it to.
-            (Some(_), Refusal::Memory { .. }) if self.admission.starved_of() == 0 => {}
+            (Some(_), Refusal::Memory { .. }) if self.admission.awaited_memory_bytes() == 0 => {}
             (Some(room), _) => room.await,
         }
         if let Refusal::Memory { bytes } = refusal {

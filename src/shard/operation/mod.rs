@@ -26,7 +26,7 @@ use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
 use crate::partition::{
-    FetchOptions, FetchResult, FoundPosition, FoundStatus, Intervention, Isolation, LogBounds,
+    AdminOutcome, FetchOptions, FetchResult, FoundPosition, FoundStatus, Isolation, LogBounds,
     Move, MoveCause, MoveId, MoveSequence, MoveSource, Page, Search, StoredPosition,
     TransactionAttemptId, TransactionKeyRef, TransactionRecord,
 };
@@ -139,8 +139,8 @@ operations! {
     FindTimedLease { group: GroupId, offset: Offset } -> Option<Token>;
     /// The first unsettled message from `from` on that may have come from another queue.
     FindMoved { group: GroupId, from: Offset } -> Option<Offset>;
-    CancelMessage { group: GroupId, message: StoredMessage } -> Intervention;
-    MakeMessageDue { group: GroupId, message: StoredMessage } -> Intervention;
+    CancelMessage { group: GroupId, message: StoredMessage } -> AdminOutcome;
+    MakeMessageDue { group: GroupId, message: StoredMessage } -> AdminOutcome;
 
     // Stored positions.
 

@@ -5,8 +5,8 @@
 
 mod planner;
 
-use self::planner::Reach;
-pub use self::planner::{DropOrder, Planner, Standing};
+use self::planner::DropScope;
+pub use self::planner::{DropOrder, LoadReport, Planner};
 use super::command::PartitionCommand;
 use super::ingress::capacity::Load;
 use super::poll::PartitionPoll;
@@ -28,7 +28,7 @@ pub struct OverflowState {
     pub order: Option<DropOrder>,
     /// After a change of settings, the planner must look again even if nothing else has changed.
     pub is_report_due: bool,
-    reported: Option<Standing>,
+    reported: Option<LoadReport>,
     /// The end of the log at the last report.
     end: Offset,
     /// While this stays the same, an order that could not be carried out would fail again.
@@ -90,7 +90,7 @@ impl PartitionPoll<'_> {
         }
         if memory_excess(self.runtime) != Excess::default() {
             self.drop_oldest(end, memory_excess);
-            if self.runtime.handle.admission().starved_of() > 0 {
+            if self.runtime.handle.admission().awaited_memory_bytes() > 0 {
                 self.wake_at = self.turn.now.plus_ms(AGAIN_MS);
             }
         }
@@ -127,7 +127,7 @@ impl PartitionPoll<'_> {
             })
         };
         let order_end = match order.map(|order| order.reach) {
-            Some(Reach::AllButNewest) => before_newest(end).min(droppable_end),
+            Some(DropScope::AllButNewest) => before_newest(end).min(droppable_end),
             _ => droppable_end,
         };
         if !self.drop_oldest(order_end, remaining) {
@@ -148,7 +148,7 @@ impl PartitionPoll<'_> {
         let still_exhausted = previous
             .exhausted
             .filter(|_| state.exhausted_at == droppable);
-        let standing = Standing {
+        let standing = LoadReport {
             partition: partition.id().index,
             load: droppable.load,
             // The poll's time was read before the mailbox, so it may be earlier than an arrival
@@ -166,7 +166,7 @@ impl PartitionPoll<'_> {
         let has_changed = state.reported.replace(standing) != Some(standing);
         let answers_order = state.order.take().is_some();
         if has_changed | answers_order | std::mem::take(&mut state.is_report_due) {
-            self.report(Standing {
+            self.report(LoadReport {
                 answers_order,
                 ..standing
             });
@@ -180,19 +180,19 @@ impl PartitionPoll<'_> {
         };
         let answers_order = state.order.take().is_some();
         if state.reported.take().is_some() || answers_order {
-            self.report(Standing {
+            self.report(LoadReport {
                 partition: self.runtime.partition.id().index,
                 answers_order,
-                ..Standing::default()
+                ..LoadReport::default()
             });
         }
     }
 
-    fn report(&self, standing: Standing) {
+    fn report(&self, standing: LoadReport) {
         let home = PartitionId::first_of(self.runtime.partition.id().topic);
         self.shard
             .shared
-            .send_to(home, PartitionCommand::Standing(standing));
+            .send_to(home, PartitionCommand::LoadReport(standing));
     }
 
     /// Drops messages below `end` to make up an excess. Returns false if it must go on in a later
@@ -241,7 +241,7 @@ fn excess_over(config: &TopicConfig, load: Load, shares: u64) -> Excess {
 fn memory_excess(runtime: &PartitionRuntime) -> Excess {
     let admission = runtime.handle.admission();
     if runtime.partition.config().is_durable()
-        || admission.has_memory_for(admission.starved_of().max(MARGIN_BYTES))
+        || admission.has_memory_for(admission.awaited_memory_bytes().max(MARGIN_BYTES))
     {
         return Excess::default();
     }

@@ -15,18 +15,18 @@ use crate::shard::ingress::capacity::Load;
 
 /// What a partition reports whenever any of it changes, and after each order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct LoadReport {
     pub partition: u32,
     pub load: Load,
     pub last_arrival: Time,
     /// The reach of an order that it could not carry out in full, with nothing changed since.
-    pub exhausted: Option<Reach>,
+    pub exhausted: Option<DropScope>,
     pub answers_order: bool,
 }
 
 /// Which of a partition's messages an order may drop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum DropScope {
     AllButNewest,
     All,
 }
@@ -36,12 +36,12 @@ pub struct DropOrder {
     pub excess: Excess,
     /// What the partition had reported. Whatever it has lost since counts towards the excess.
     pub load: Load,
-    pub reach: Reach,
+    pub reach: DropScope,
 }
 
 #[derive(Default)]
 pub struct Planner {
-    standings: Vec<Standing>,
+    standings: Vec<LoadReport>,
     total: Load,
     is_order_out: bool,
 }
@@ -50,11 +50,11 @@ impl Planner {
     /// Returns the next order, if one is needed, and the partition that it is for.
     pub fn receive(
         &mut self,
-        standing: Standing,
+        standing: LoadReport,
         config: &TopicConfig,
     ) -> Option<(u32, DropOrder)> {
         self.standings
-            .resize_with(config.partitions as usize, Standing::default);
+            .resize_with(config.partitions as usize, LoadReport::default);
         let old = std::mem::replace(&mut self.standings[standing.partition as usize], standing);
         self.total += standing.load;
         self.total.messages -= old.load.messages;
@@ -72,14 +72,14 @@ impl Planner {
     }
 
     fn beyond_share(&self, excess: Excess, config: &TopicConfig) -> Option<(u32, DropOrder)> {
-        let able = self.able(Reach::AllButNewest);
+        let able = self.able(DropScope::AllButNewest);
         let orders = able.filter(|it| it.load.messages > 1).map(|standing| {
             let beyond = excess_over(config, standing.load, config.partitions.into());
             let excess = Excess {
                 messages: excess.messages.min(beyond.messages),
                 bytes: excess.bytes.min(beyond.bytes),
             };
-            standing.order(excess, Reach::AllButNewest)
+            standing.order(excess, DropScope::AllButNewest)
         });
         orders
             .filter(|(_, order)| order.excess != Excess::default())
@@ -87,19 +87,19 @@ impl Planner {
     }
 
     fn longest_quiet(&self, excess: Excess) -> Option<(u32, DropOrder)> {
-        let standing = self.able(Reach::All).min_by_key(|it| it.last_arrival)?;
-        Some(standing.order(excess, Reach::All))
+        let standing = self.able(DropScope::All).min_by_key(|it| it.last_arrival)?;
+        Some(standing.order(excess, DropScope::All))
     }
 
-    fn able(&self, reach: Reach) -> impl Iterator<Item = &Standing> {
+    fn able(&self, reach: DropScope) -> impl Iterator<Item = &LoadReport> {
         self.standings
             .iter()
             .filter(move |it| it.load.messages > 0 && it.exhausted < Some(reach))
     }
 }
 
-impl Standing {
-    fn order(&self, excess: Excess, reach: Reach) -> (u32, DropOrder) {
+impl LoadReport {
+    fn order(&self, excess: Excess, reach: DropScope) -> (u32, DropOrder) {
         let order = DropOrder {
             excess,
             load: self.load,

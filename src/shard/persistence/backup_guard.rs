@@ -6,8 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures_util::future::try_join_all;
-
 use super::fence;
 use super::store::Store;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -153,12 +151,7 @@ impl BackupGuard {
         T: Send + 'static,
         W: Fn(&Store) -> Result<T> + Clone + Send + 'static,
     {
-        try_join_all((0..self.shared.shard_count()).map(|index| {
-            let work = work.clone();
-            self.shared.run(index, move |shard| {
-                std::future::ready(work(shard.expect_store()))
-            })
-        }))
+        (self.shared).run_on_all(move |shard| std::future::ready(work(shard.expect_store())))
     }
 }
 

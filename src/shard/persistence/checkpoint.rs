@@ -22,7 +22,7 @@ use crate::model::ids::PartitionId;
 use crate::partition::OffsetSet;
 use crate::shard::runtime::PartitionRuntime;
 use crate::shard::{Shard, accounting};
-use crate::storage::{CheckpointWriter, CompactionError, Image, Segment, SegmentFault};
+use crate::storage::{CheckpointWriter, Image, RewriteError, Segment, SegmentFault};
 
 const CONCURRENT_PARTITIONS: usize = 8;
 /// How many partitions are snapshotted before the task yields to the rest of the shard.
@@ -41,12 +41,12 @@ struct Checkpoint<'a> {
 /// A partition as it was at one moment.
 struct Capture {
     image: Image,
-    compaction: Option<Compaction>,
+    rewrite: Option<Rewrite>,
     /// Whether its producers wait for memory.
     is_starved: bool,
 }
 
-struct Compaction {
+struct Rewrite {
     /// Which of the image's segments to rewrite.
     segments: Range<usize>,
     retained: OffsetSet,
@@ -104,8 +104,8 @@ impl Checkpoint<'_> {
             return Ok(None);
         };
         let mut image = capture.image;
-        let replaced = match capture.compaction {
-            Some(compaction) => self.compact(&mut image, compaction).await?,
+        let replaced = match capture.rewrite {
+            Some(rewrite) => self.rewrite(&mut image, rewrite).await?,
             None => Vec::new(),
         };
         let outcome = match self.take_inline_room(&image, capture.is_starved) {
@@ -123,7 +123,7 @@ impl Checkpoint<'_> {
             checkpointer.discard(id, image.segments.iter().cloned());
         } else if !replaced.is_empty() {
             checkpointer.discard(id, replaced);
-            // A checkpoint compacts one range of segments, and there may be another.
+            // A checkpoint rewrites one range of segments, and there may be another.
             checkpointer.note_shrunk(id);
         }
         self.store.cache.evict(self.shard);
@@ -136,10 +136,10 @@ impl Checkpoint<'_> {
         let retained = runtime.partition.retained();
         let dead = runtime.segments.extract_if(.., |it| it.is_dead(retained));
         self.store.checkpointer.discard(id, dead);
-        let can_compact = self.shard.is_running.get();
-        let planned = self.store.plan_compaction(runtime);
+        let can_rewrite = self.shard.is_running.get();
+        let planned = self.store.plan_rewrite(runtime);
         Capture {
-            compaction: planned.filter(|_| can_compact).map(|segments| Compaction {
+            rewrite: planned.filter(|_| can_rewrite).map(|segments| Rewrite {
                 segments,
                 retained: retained.clone(),
             }),
@@ -149,30 +149,26 @@ impl Checkpoint<'_> {
                 segments: runtime.segments.clone(),
                 stored_until: runtime.partition.blocks().stored_until(),
             },
-            is_starved: runtime.handle.admission().starved_of() > 0,
+            is_starved: runtime.handle.admission().awaited_memory_bytes() > 0,
         }
     }
 
     /// Returns the segments that have been replaced. If it fails, they stay in use.
-    async fn compact(&self, image: &mut Image, compaction: Compaction) -> Result<Vec<Segment>> {
+    async fn rewrite(&self, image: &mut Image, rewrite: Rewrite) -> Result<Vec<Segment>> {
         let id = image.partition;
-        let old = &image.segments[compaction.segments.clone()];
+        let old = &image.segments[rewrite.segments.clone()];
         let mut new = Vec::new();
         let segments = &self.store.segments;
-        match segments
-            .compact(id, old, &compaction.retained, &mut new)
-            .await
-        {
-            Ok(()) => Ok(image.segments.splice(compaction.segments, new).collect()),
-            Err(CompactionError::Write(error)) if error.kind() == ErrorKind::Failed => Err(error),
+        match segments.rewrite(id, old, &rewrite.retained, &mut new).await {
+            Ok(()) => Ok(image.segments.splice(rewrite.segments, new).collect()),
+            Err(RewriteError::Write(error)) if error.kind() == ErrorKind::Failed => Err(error),
             Err(failure) => {
                 match failure {
-                    CompactionError::Read(fault) if SegmentFault::is_about_file(&fault.error) => {
+                    RewriteError::Read(fault) if SegmentFault::is_about_file(&fault.error) => {
                         self.fence_off(id, fault);
                     }
-                    CompactionError::Read(SegmentFault { error, .. })
-                    | CompactionError::Write(error) => {
-                        tracing::warn!(%error, "cannot compact some segments");
+                    RewriteError::Read(SegmentFault { error, .. }) | RewriteError::Write(error) => {
+                        tracing::warn!(%error, "segments could not be rewritten to reclaim space");
                     }
                 }
                 self.remove_unused(id, &new).await;

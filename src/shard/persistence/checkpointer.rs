@@ -164,13 +164,13 @@ impl Checkpointer {
         shard.on_journal_progress();
     }
 
-    /// Whether a checkpoint would delete or compact a segment.
+    /// Whether a checkpoint would delete or rewrite a segment.
     fn can_free_space(&self, shard: &Shard) -> bool {
         let store = shard.expect_store();
         let has_garbage = |runtime: &mut PartitionRuntime| {
             let retained = runtime.partition.retained();
             runtime.segments.iter().any(|it| it.is_dead(retained))
-                || store.plan_compaction(runtime).is_some()
+                || store.plan_rewrite(runtime).is_some()
         };
         let mut shrunk = self.shrunk.take().into_iter();
         !self.garbage.borrow().is_empty()

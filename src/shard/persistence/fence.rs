@@ -4,7 +4,7 @@
 //! that need the unreadable messages then fail with the cause. The partition still takes publishes,
 //! and serves what it can read. Only the [`Prober`](super::prober::Prober) lifts a fence.
 //!
-//! Invariant: a fenced segment is never appended to or compacted, and is deleted only once none of
+//! Invariant: a fenced segment is never appended to or rewritten, and is deleted only once none of
 //! its messages is retained. So a good copy of the file can always be put back.
 
 use std::ops::Range;

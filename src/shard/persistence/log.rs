@@ -82,8 +82,8 @@ impl Log<'_> {
 
     /// Whether any partition waits for its publisher's turn.
     #[inline]
-    pub fn has_lines(self) -> bool {
-        self.shares.borrow().has_lines()
+    pub fn has_queued(self) -> bool {
+        self.shares.borrow().has_queued()
     }
 
     /// The next of those that may append one batch. With a full disk that batch will be refused, so
@@ -99,7 +99,7 @@ impl Log<'_> {
 
     /// When [`Self::next_turn`] must be asked again, if the journal makes no progress before.
     pub fn next_turn_at(self) -> Time {
-        match self.has_lines() && self.room() == JournalRoom::All {
+        match self.has_queued() && self.room() == JournalRoom::All {
             true => self.shares.borrow().next_turn_at(),
             false => Time::NEVER,
         }

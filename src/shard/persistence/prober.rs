@@ -93,7 +93,7 @@ impl Prober {
             self.schedule(target, attempts, shard.shared.now());
         } else if shard.update_partition(id, |it| fence::lift(it, target.segment)) == Some(true) {
             self.forget(id);
-            // Compaction has waited for this.
+            // Rewriting has waited for this.
             shard.expect_store().checkpointer.note_shrunk(id);
         }
         shard.host.yield_now().await;

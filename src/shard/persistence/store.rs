@@ -51,14 +51,14 @@ impl Store {
     }
 
     /// Which of a partition's segments are worth rewriting. None is while it is fenced off.
-    pub fn plan_compaction(&self, runtime: &PartitionRuntime) -> Option<Range<usize>> {
+    pub fn plan_rewrite(&self, runtime: &PartitionRuntime) -> Option<Range<usize>> {
         if runtime.fence.is_raised() {
             return None;
         }
         let retained = runtime.partition.retained();
         let retention = runtime.partition.retention();
         self.segments
-            .plan_compaction(&runtime.segments, retained, retention)
+            .plan_rewrite(&runtime.segments, retained, retention)
     }
 
     /// For a partition that has been deleted.

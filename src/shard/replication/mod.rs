@@ -209,7 +209,7 @@ pub async fn checkpoint_now(shard: &Rc<Shard>) -> Result<()> {
 
 /// Runs after the event loop has ended. The process may open the directory again at once, so no
 /// write to a segment may still be under way.
-pub(super) async fn wind_down(shard: &Shard) {
+pub(super) async fn shut_down(shard: &Shard) {
     if let Some(store) = shard.store().filter(|_| shard.replication().is_some()) {
         shard.host.sleep(LAST_REPLIES).await;
         store.checkpointer.pause().await;

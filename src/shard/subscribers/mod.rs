@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use futures_channel::oneshot;
 
-pub use self::owner::{Owner, Subscribed, random_id};
+pub use self::owner::{Owner, Subscribed};
 pub(super) use self::set::Subscribers;
 use crate::model::error::Result;
 use crate::model::time::Time;
@@ -105,6 +105,6 @@ pub enum SubscriberCommand {
 impl SubscriptionId {
     /// Random, so that shards need no shared counter.
     pub fn random() -> Self {
-        Self(owner::random_id())
+        Self(crate::model::random_u64())
     }
 }

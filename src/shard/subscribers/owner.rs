@@ -1,7 +1,6 @@
 //! The connection that a subscription belongs to.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
@@ -76,8 +75,4 @@ impl Owner {
     pub async fn closed(&self) {
         self.closed.recv_async().await.ok();
     }
-}
-
-pub fn random_id() -> u64 {
-    RandomState::new().hash_one(())
 }

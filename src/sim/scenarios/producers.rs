@@ -68,6 +68,7 @@ async fn append(queue: &Queue, partition: u32, number: u64, producer: ProducerEp
     Packing::of(&message(number), WallTime::default)?.write_to(&mut packed);
     let batch = LogBatch {
         packed,
+        count: 1,
         compressed: None,
         numbering: Numbering::InTransaction(producer),
     };

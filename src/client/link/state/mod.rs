@@ -6,7 +6,6 @@ mod receiving;
 pub use receiving::Incoming;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
 use std::net::Shutdown;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -121,16 +120,12 @@ pub struct LinkState {
     next_cleanup: Option<Instant>,
 }
 
-pub fn random() -> u64 {
-    RandomState::new().hash_one(std::process::id())
-}
-
 impl LinkState {
     pub fn new(link: Weak<Link>, prefetch: usize) -> Self {
         Self {
             link,
             prefetch,
-            producer_id: random(),
+            producer_id: crate::model::random_u64(),
             ..Self::default()
         }
     }

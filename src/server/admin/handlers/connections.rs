@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_channel::oneshot;
 use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -120,23 +119,12 @@ pub async fn list(call: &Call<'_>, mut search: ConnectionSearch) -> Result<Conne
     let after = parse_cursor(&search.after)?;
     search.search = search.search.to_lowercase();
     let search = Arc::new(search);
-    let ask = |shard| {
-        let (reply, found) = oneshot::channel();
-        let search = search.clone();
-        let caller = call.broker.clone();
-        call.context.run_on(shard, move |context| {
-            let own = context.clone();
-            context.host.spawn(Box::pin(async move {
-                reply
-                    .send(search.run(&own, &caller, after, limit + 1).await)
-                    .ok();
-            }));
-        });
-        found
-    };
+    let caller = call.broker.clone();
+    let searching = call
+        .context
+        .ask_all(async move |context| search.run(&context, &caller, after, limit + 1).await);
     let mut all = Found::default();
-    for found in join_all((0..call.context.shard_count()).map(ask)).await {
-        let found = found.map_err(|_| call.broker.shared().stop_reason())?;
+    for found in searching.await? {
         all.best.extend(found.best);
         all.total += found.total;
     }

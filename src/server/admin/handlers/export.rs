@@ -17,7 +17,7 @@ use crate::model::stored::StoredMessage;
 use crate::server::admin::call::Call;
 use crate::server::admin::exported::{ExportedMessage, ImportTarget};
 use crate::server::admin::input::{self, Batch};
-use crate::server::memory::{Patience, Pool};
+use crate::server::memory::{MemoryWait, Pool};
 use crate::server::waiting::checked_wait;
 use crate::shard::yield_if_due;
 
@@ -64,7 +64,7 @@ async fn export(
     let read = async |most| read(from, most).await;
     let page = call
         .supervisor
-        .fetch_page(max_messages, Patience::Brief, read, |it| &it.messages);
+        .fetch_page(max_messages, MemoryWait::Bounded, read, |it| &it.messages);
     let MessagePage { messages, next } = page.await?;
     call.shown_bytes
         .set(messages.iter().map(|it| it.bytes.len()).sum());

@@ -16,7 +16,7 @@ use crate::model::stored::StoredMessage;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::{NoInput, Parsed};
 use crate::server::header_json;
-use crate::server::memory::Patience;
+use crate::server::memory::MemoryWait;
 use crate::server::waiting::checked_wait;
 
 const DEFAULT_PAGE_MESSAGES: usize = 100;
@@ -108,7 +108,9 @@ pub async fn peek(call: &Call<'_>, mut peek: Peek) -> Result<MessagePageOut> {
     };
     let page = call
         .supervisor
-        .fetch_page(max_messages, Patience::Brief, read, |page| &page.messages);
+        .fetch_page(max_messages, MemoryWait::Bounded, read, |page| {
+            &page.messages
+        });
     let MessagePage { messages, next } = page.await?;
     let statuses = group.statuses(&messages).await?;
     let unsettled = messages.into_iter().zip(statuses);
@@ -126,7 +128,9 @@ pub async fn message(call: &Call<'_>, _: NoInput) -> Result<MessageOut> {
     let find = async |_| group.inspect(id).await;
     let found = call
         .supervisor
-        .fetch_page(1, Patience::Brief, find, |(it, _)| std::slice::from_ref(it));
+        .fetch_page(1, MemoryWait::Bounded, find, |(it, _)| {
+            std::slice::from_ref(it)
+        });
     let (message, status) = found.await?;
     let mut shown = call.show(vec![MessageOut::with_status(message, Some(status))]);
     Ok(shown.remove(0))
@@ -136,7 +140,9 @@ pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<MessagePage
     let (from, max_messages) = browse.bounds();
     let list = async |most| call.group()?.dead_letters_async(from, most).await;
     call.supervisor
-        .fetch_page(max_messages, Patience::Brief, list, |page| &page.messages)
+        .fetch_page(max_messages, MemoryWait::Bounded, list, |page| {
+            &page.messages
+        })
         .await
         .map(|page| MessagePageOut::of(call, page))
 }

@@ -10,7 +10,7 @@ use crate::runtime::net::Stream;
 use crate::server::amqp::wire::frame;
 use crate::server::amqp::wire::frame::{Frame, Kind, PROTOCOL_HEADER};
 use crate::server::amqp::wire::method::id;
-use crate::server::memory::{Charge, Patience, Pool, read_more};
+use crate::server::memory::{Charge, MemoryWait, Pool, read_more};
 use crate::server::supervisor::Supervisor;
 
 /// How much may be read past a publish that is blocked, in search of acks.
@@ -31,12 +31,12 @@ pub struct Input {
     /// Frames that wait behind a publish that is blocked.
     ahead: VecDeque<Frame>,
     /// How many of those an ack must not overtake.
-    fences: usize,
+    barriers: usize,
     ahead_bytes: usize,
     ahead_charge: Charge,
 }
 
-fn is_fence(frame: &Frame) -> bool {
+fn is_barrier(frame: &Frame) -> bool {
     frame.kind == Kind::Method && frame.method() != id::PUBLISH
 }
 
@@ -52,7 +52,7 @@ impl Input {
             partial: Vec::new(),
             max_frame_bytes: FIRST_FRAME_BYTES,
             ahead: VecDeque::new(),
-            fences: 0,
+            barriers: 0,
             ahead_bytes: 0,
             supervisor: supervisor.clone(),
             buffer_charge: supervisor.account.charge(Pool::Work),
@@ -78,7 +78,7 @@ impl Input {
         let Some(frame) = self.ahead.pop_front() else {
             return self.next_from_socket();
         };
-        self.fences -= usize::from(is_fence(&frame));
+        self.barriers -= usize::from(is_barrier(&frame));
         self.ahead_bytes -= memory_bytes(&frame);
         if self.ahead.is_empty() {
             self.ahead = VecDeque::new();
@@ -93,7 +93,7 @@ impl Input {
     }
 
     pub fn can_read_ahead(&mut self) -> bool {
-        self.fences == 0
+        self.barriers == 0
             && self.ahead_bytes < AHEAD_BYTES
             && self.ahead_charge.try_cover(self.ahead_bytes)
     }
@@ -101,7 +101,7 @@ impl Input {
     /// Keeps a frame until the blocked publish before it is done.
     pub fn defer(&mut self, mut frame: Frame) {
         frame.payload = Bytes::copy_from_slice(&frame.payload);
-        self.fences += usize::from(is_fence(&frame));
+        self.barriers += usize::from(is_barrier(&frame));
         self.ahead_bytes += memory_bytes(&frame);
         self.ahead.push_back(frame);
     }
@@ -110,7 +110,7 @@ impl Input {
     /// overdraft to read their frames.
     pub fn pause(&mut self) {
         if self.buffer_charge.has_overdraft() {
-            self.buffer_charge.try_set_aside();
+            self.buffer_charge.try_move_to_blocked_pool();
         }
     }
 
@@ -137,7 +137,7 @@ impl Input {
             partial,
             buffer_charge,
             missing,
-            Patience::Endless,
+            MemoryWait::Unbounded,
         );
         let has_read = matches!(reading.await, Ok(1..));
         // A long frame that arrives slowly stays where it is, and is not copied again for each

@@ -13,7 +13,7 @@ use crate::server::amqp::topology::arguments::QueueAttributes;
 use crate::server::amqp::topology::queues::as_queue;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::method::id;
-use crate::server::memory::Patience;
+use crate::server::memory::MemoryWait;
 
 /// The subscriptions that a channel's gets go through, one for each queue.
 #[derive(Default)]
@@ -67,14 +67,16 @@ impl Channel {
         let supervisor = &self.session.supervisor;
         let consumer = subscription.consumer();
         let (leased, messages_left) = loop {
-            supervisor.before_lease(consumer, Patience::Endless).await?;
+            supervisor
+                .before_lease(consumer, MemoryWait::Unbounded)
+                .await?;
             let leased = consumer.try_lease_async(options).await?;
             if leased.is_empty() {
                 break (leased, 0);
             }
             let left = queue.count_visible().await?.try_into().unwrap_or(u32::MAX);
             if let Some(kept) = supervisor
-                .keep_deliverable(leased, Patience::Endless)
+                .keep_deliverable(leased, MemoryWait::Unbounded)
                 .await?
             {
                 break (kept, left);

@@ -21,7 +21,7 @@ use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::topology::arguments::Argument;
 use crate::server::amqp::wire::method::Consume;
-use crate::server::memory::Patience;
+use crate::server::memory::MemoryWait;
 
 const OFFSET: &str = "x-stream-offset";
 
@@ -134,8 +134,8 @@ pub async fn follow(
             let credit = subscription.await_credit(writable).await;
             let from = Position::Offset(*offset);
             let read = async |most| topic.read_async(partition, from, most).await;
-            let page =
-                (session.supervisor).fetch_page(credit, Patience::Endless, read, |it| &it.messages);
+            let page = (session.supervisor)
+                .fetch_page(credit, MemoryWait::Unbounded, read, |it| &it.messages);
             let mut messages = match page.await {
                 // The other partitions go on.
                 Err(error) if subscription.is_fence(&error) => continue,

@@ -6,8 +6,6 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use futures_channel::oneshot;
-use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::NODE;
@@ -59,24 +57,10 @@ pub async fn collect(
         None => request.broker.clone(),
     };
     let is_for_one_vhost = vhost.is_some();
-    let ask = |shard| {
-        let (reply, items) = oneshot::channel();
-        let view = view.clone();
-        let caller = caller.clone();
-        request.context().run_on(shard, move |context| {
-            let own = context.clone();
-            context.host.spawn(Box::pin(async move {
-                reply
-                    .send(collect_here(&own, &caller, &view, is_for_one_vhost).await)
-                    .ok();
-            }));
-        });
-        items
-    };
-    let mut all = Vec::new();
-    for items in join_all((0..request.context().shard_count()).map(ask)).await {
-        all.extend(items.map_err(|_| request.broker.shared().stop_reason())?);
-    }
+    let collecting = request.context().ask_all(async move |context| {
+        collect_here(&context, &caller, &view, is_for_one_vhost).await
+    });
+    let mut all = Vec::from_iter(collecting.await?.into_iter().flatten());
     all.sort_by_key(|item| item.connection);
     Ok(all)
 }

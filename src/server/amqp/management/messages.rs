@@ -21,7 +21,7 @@ use crate::server::amqp::topology::json::{table, table_json};
 use crate::server::amqp::topology::queues::as_queue;
 use crate::server::amqp::wire::fields::{Fields, Put, Table};
 use crate::server::amqp::wire::properties::{Properties, Property};
-use crate::server::memory::{Patience, Pool};
+use crate::server::memory::Pool;
 use crate::shard::{SyncTiming, yield_if_due};
 
 /// How long a publish waits for room in a queue that blocks.
@@ -234,20 +234,9 @@ pub async fn get(request: &ApiRequest<'_>, vhost: &str, name: &str) -> ApiResult
             enough_bytes: MAX_BODY_BYTES,
             ..LeaseOptions::new(count).per_key(count)
         };
-        deliveries = loop {
-            request
-                .supervisor
-                .before_lease(&consumer, Patience::Brief)
-                .await?;
-            let leased = consumer.try_lease_async(options).await?;
-            if let Some(kept) = request
-                .supervisor
-                .keep_deliverable(leased, Patience::Brief)
-                .await?
-            {
-                break kept;
-            }
-        };
+        deliveries = (request.supervisor)
+            .lease(&consumer, options, Duration::ZERO)
+            .await?;
     }
     let left = queue.count_visible().await?;
     let mut charge = request.supervisor.account.charge(Pool::Replies);

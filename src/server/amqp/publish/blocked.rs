@@ -29,7 +29,7 @@ use crate::server::amqp::connection::channel::{Channel, Mode};
 use crate::server::amqp::content;
 use crate::server::amqp::fault::{Code, Fault, Outcome};
 use crate::server::amqp::wire::properties::Properties;
-use crate::server::memory::{Charge, Patience, Pool, ShardPools};
+use crate::server::memory::{Charge, MemoryWait, Pool, ShardPools};
 use crate::server::supervisor::{BLOCKED_AFTER, Refusable};
 
 const RETRY: Duration = Duration::from_millis(50);
@@ -83,7 +83,7 @@ impl BlockedBodies {
 
     /// Whether a body at `stage` must wait for `destination` before it gets more memory. It waits
     /// only behind bodies at a later stage, so one of them can always go on.
-    fn is_crowded(&self, pools: &ShardPools, destination: &Destination, stage: Stage) -> bool {
+    fn is_over_limit(&self, pools: &ShardPools, destination: &Destination, stage: Stage) -> bool {
         if !self.has_any.load(SeqCst) {
             return false;
         }
@@ -146,28 +146,30 @@ impl Channel {
             0 => Stage::Unread,
             _ => Stage::Partial,
         };
-        let is_crowded =
-            |it: &Destination| self.blocked_bodies().is_crowded(&context.pools, it, stage);
+        let is_over_limit = |it: &Destination| {
+            self.blocked_bodies()
+                .is_over_limit(&context.pools, it, stage)
+        };
         let Growth {
             capacity,
             whole_bytes,
         } = growth;
         while charge.bytes() < capacity {
-            let Some(crowded) = destinations.iter().find(|it| is_crowded(it)) else {
-                let is_unwanted = || destinations.iter().any(is_crowded);
+            let Some(crowded) = destinations.iter().find(|it| is_over_limit(it)) else {
+                let is_unwanted = || destinations.iter().any(is_over_limit);
                 charge
                     .grow_unless(
                         context,
                         capacity,
                         whole_bytes,
-                        Patience::Endless,
+                        MemoryWait::Unbounded,
                         is_unwanted,
                     )
                     .await?;
                 continue;
             };
             let turn = async {
-                while is_crowded(crowded) {
+                while is_over_limit(crowded) {
                     context.host.sleep(RETRY).await;
                 }
             };
@@ -227,7 +229,7 @@ impl Channel {
         let _counted = self
             .blocked_bodies()
             .add(destination, stage, charge.bytes());
-        while !charge.try_set_aside() {
+        while !charge.try_move_to_blocked_pool() {
             self.session.context.host.sleep(RETRY).await;
         }
         pending().await

@@ -28,7 +28,7 @@ use crate::broker::{Confirm, Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
 use crate::model::stored::Published;
-use crate::server::memory::{Charge, Patience, Pool};
+use crate::server::memory::{Charge, MemoryWait, Pool};
 use crate::shard::yield_if_due;
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
@@ -194,7 +194,7 @@ impl Channel {
             drop(charge);
             return self.hold_for_commit(publish, bytes).map(|()| None);
         }
-        charge.iter_mut().for_each(Charge::make_way_for_topic);
+        charge.iter_mut().for_each(Charge::release_budget_for_topic);
         Ok(Some(Publish { charge, ..publish }))
     }
 
@@ -363,7 +363,7 @@ impl Channel {
         session.output.await_not_backed_up().await;
         let room = session
             .supervisor
-            .await_room_for_reply(bytes, Patience::Endless);
+            .await_room_for_reply(bytes, MemoryWait::Unbounded);
         session
             .await_room("waiting for memory to return the message", room)
             .await?;

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use super::reconciler::{Beat, BeatReply, Consumer, Reconciler, Subscription};
+use super::reconciler::{Consumer, Heartbeat, HeartbeatReply, Reconciler, Subscription};
 use crate::model::time::Time;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};
 use crate::server::kafka::wire::request::MemberIdentity;
@@ -140,7 +140,7 @@ impl Group {
     }
 
     /// A heartbeat of the consumer protocol.
-    pub fn beat(&mut self, beat: Beat, now: Time) -> KafkaResult<BeatReply> {
+    pub fn beat(&mut self, beat: Heartbeat, now: Time) -> KafkaResult<HeartbeatReply> {
         if !self.members.is_empty() && !self.has_consumer_protocol() {
             let cause =
                 "the group has members with group.protocol=classic; stop those members first";

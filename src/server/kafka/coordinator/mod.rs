@@ -21,7 +21,7 @@ use futures_util::future::join_all;
 
 pub use self::assignor::Assignor;
 pub use self::group::{Group, Joined, Member, PendingReply};
-pub use self::reconciler::{Beat, BeatReply, NamedPartitions, Subscription};
+pub use self::reconciler::{Heartbeat, HeartbeatReply, NamedPartitions, Subscription};
 use crate::model::time::Time;
 use crate::server::context::ShardContext;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};

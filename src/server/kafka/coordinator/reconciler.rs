@@ -31,7 +31,7 @@ pub struct Subscription {
 }
 
 /// A heartbeat. A field that is `None` has not changed.
-pub struct Beat {
+pub struct Heartbeat {
     pub member: Member,
     pub epoch: i32,
     pub rebalance_ms: Option<u32>,
@@ -40,7 +40,7 @@ pub struct Beat {
     pub owned: Option<Partitions>,
 }
 
-pub struct BeatReply {
+pub struct HeartbeatReply {
     pub id: String,
     pub epoch: i32,
     /// `None` if the member knows it.
@@ -185,10 +185,10 @@ impl Reconciler {
     pub fn beat(
         &mut self,
         members: &mut Vec<Member>,
-        mut beat: Beat,
+        mut beat: Heartbeat,
         now: Time,
-    ) -> KafkaResult<BeatReply> {
-        let mut reply = BeatReply {
+    ) -> KafkaResult<HeartbeatReply> {
+        let mut reply = HeartbeatReply {
             id: beat.member.id.clone(),
             epoch: beat.epoch,
             assignment: None,

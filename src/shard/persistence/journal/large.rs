@@ -41,7 +41,7 @@ impl Default for LargeBatches {
 }
 
 impl LargeBatches {
-    pub fn join_line(&mut self, partition: PartitionId) {
+    pub fn enqueue(&mut self, partition: PartitionId) {
         debug_assert!(!self.line.contains(&partition));
         self.line.push_back(partition);
     }

@@ -60,7 +60,7 @@ pub enum Deferral {
     /// Its partition must wait for some of its confirms.
     OwnShare,
     /// Its partition has joined a line, and [`JournalShares::next_turn`] will name it.
-    InLine,
+    Queued,
 }
 
 #[derive(Default)]
@@ -95,8 +95,8 @@ impl JournalShares {
     pub fn admit(&mut self, append: Append, room: JournalRoom, now: Time) -> Result<(), Deferral> {
         self.check_own_share(append, now)?;
         if self.is_paced(append, now) {
-            self.large.join_line(append.partition);
-            return Err(Deferral::InLine);
+            self.large.enqueue(append.partition);
+            return Err(Deferral::Queued);
         }
         let publisher = append.publisher;
         let has_line = (self.accounts.get(&publisher)).is_some_and(|it| !it.line.is_empty());
@@ -113,7 +113,7 @@ impl JournalShares {
         if !has_line {
             self.turns.push_back(publisher);
         }
-        Err(Deferral::InLine)
+        Err(Deferral::Queued)
     }
 
     /// Notes a batch that has been appended, and that `batch` of the journal has.
@@ -164,7 +164,7 @@ impl JournalShares {
     }
 
     #[inline]
-    pub fn has_lines(&self) -> bool {
+    pub fn has_queued(&self) -> bool {
         !self.turns.is_empty() || self.large.has_line()
     }
 
@@ -313,7 +313,7 @@ mod tests {
         shares.release(BATCH);
         let turns = Vec::from_iter(std::iter::from_fn(|| shares.next_turn(NOW)));
         assert!(turns.iter().map(|it| it.topic.0).eq(1032..2000));
-        assert!(!shares.has_lines());
+        assert!(!shares.has_queued());
         assert!(shares.accounts.is_empty());
     }
 
@@ -336,7 +336,7 @@ mod tests {
         assert_eq!(shares.next_turn(NOW.plus_ms(59)), None);
         assert!(is_taken(&mut shares, append(0, 0, 100), JournalRoom::All));
         assert_eq!(shares.next_turn(NOW.plus_ms(60)), Some(large(2).partition));
-        assert!(!shares.has_lines());
+        assert!(!shares.has_queued());
     }
 
     #[test]
