@@ -3,7 +3,7 @@
 #     docker build -f deploy/Dockerfile -t tolva .
 #     docker run -v tolva:/var/lib/tolva -p 127.0.0.1:7680-7681:7680-7681 tolva serve --insecure
 #
-# docs/guides/deploy.md has the rest.
+# See docs/guides/deploy.md.
 
 FROM rust:1-bookworm AS build
 WORKDIR /src
@@ -17,7 +17,7 @@ RUN groupadd --gid 7680 tolva \
 COPY --from=build /src/target/release/tolva /usr/local/bin/
 COPY tuning/*.toml /etc/tolva/
 USER 7680:7680
-# Loopback inside a container is out of reach. `-p` decides who can connect.
+# The host cannot reach a container's loopback address, so listen on all addresses. `-p` decides who can connect.
 ENV TOLVA_DATA_DIR=/var/lib/tolva TOLVA_HTTP=0.0.0.0:7680 TOLVA_NATIVE=0.0.0.0:7681
 VOLUME /var/lib/tolva
 EXPOSE 7680 7681

@@ -1,4 +1,4 @@
-# Applied once, before tolva.yaml: it makes the first node's volume that of a new cluster. See docs/guides/deploy.md.
+# Apply once, before tolva.yaml. It initialises a new cluster on the first node's volume. See docs/guides/deploy.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

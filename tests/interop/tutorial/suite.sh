@@ -10,6 +10,7 @@ source tests/interop/tutorial/use.sh
 use_examples
 lint_or_format_python tests/interop/tutorial "$@"
 
+python tests/interop/tutorial/links.py
 follow README.md "${scratch:?}/readme" --quick-start
 follow docs/tutorial.md "$scratch/tutorial"
 
