@@ -1,4 +1,4 @@
-//! The async calls under tokio, with a failing job that is retried and then dead-lettered.
+//! Uses the async API with tokio. One job fails, is retried, and is then dead-lettered.
 //!
 //! Run it with `cargo run --example async_workers`.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use tolva::{Backoff, Broker, Consumer, Cursor, Message, Nack, QueueConfig};
 
 async fn work(consumer: Consumer) -> tolva::Result<()> {
-    // A receive that is cancelled, here by the timeout, loses nothing.
+    // Cancelling a receive, as this timeout does, loses no message.
     while let Ok(delivery) =
         tokio::time::timeout(Duration::from_millis(300), consumer.recv_async()).await
     {

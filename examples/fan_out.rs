@@ -1,5 +1,5 @@
-//! One event, published once, reaches three groups: two that want every order, and one that wants
-//! only some.
+//! Publishes each event once and delivers it to three groups. Two groups receive every order, and
+//! the third receives only some orders.
 //!
 //! Run it with `cargo run --example fan_out`.
 
@@ -11,7 +11,7 @@ use tolva::{
 fn main() -> tolva::Result<()> {
     let broker = Broker::builder().open()?;
 
-    // Groups that want the same messages share a topic, which stores each of them once.
+    // Groups that need the same messages share a topic, which stores each message only once.
     let orders = broker.topic("orders", TopicConfig::default())?;
     let billing = orders.group("billing", GroupConfig::default())?;
     let analytics = orders.group("analytics", GroupConfig::default())?;

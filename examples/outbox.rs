@@ -1,9 +1,10 @@
-//! From an outbox to an idempotent consumer: a shop commits each order with its event,
-//! `tolva relay` publishes the events, and billing takes effect once for each, though it crashes at
-//! the worst moment.
+//! Shows the outbox pattern with an idempotent consumer. A shop commits each order together with
+//! its event, and `tolva relay` publishes the events. The billing consumer applies each event
+//! exactly once, even though it crashes between its commit and its ack.
 //!
-//! It starts its own broker, and works in a schema of its own, which it drops. With `tolva` on the
-//! path or in `TOLVA`:
+//! The example starts its own broker. It creates its own database schema, and drops that schema
+//! afterwards. The `tolva` binary must be on the `PATH`, or the `TOLVA` variable must contain its
+//! path. Run the example with:
 //!
 //! ```sh
 //! DATABASE_URL=postgres://me@localhost/scratch cargo run --example outbox
@@ -23,7 +24,7 @@ const TABLES: &str = "
     CREATE TABLE balances (customer text PRIMARY KEY, cents bigint);
     CREATE TABLE inbox (dedupe_key bytea PRIMARY KEY)";
 
-/// The order and its event are committed together, or neither is.
+/// Commits the order and its event in one transaction, so that both are stored or neither is.
 fn place_order(database: &mut Client, customer: &str, cents: i64) -> Result<()> {
     let mut transaction = database.transaction()?;
     transaction.execute("INSERT INTO orders VALUES ($1, $2)", &[&customer, &cents])?;
@@ -36,8 +37,8 @@ fn place_order(database: &mut Client, customer: &str, cents: i64) -> Result<()> 
     Ok(transaction.commit()?)
 }
 
-/// The effect is committed together with the event's dedupe key, so a repeat finds the key and does
-/// nothing.
+/// Commits the charge together with the event's dedupe key. If the event is delivered again, this
+/// function finds the key and does nothing.
 fn bill(database: &mut Client, event: &Delivery) -> Result<()> {
     let customer = str::from_utf8(event.ordering_key().ok_or("the event has no key")?)?;
     let cents: i64 = str::from_utf8(event.body())?.parse()?;
@@ -62,7 +63,7 @@ fn trade(database: &mut Client, orders: &Queue) -> Result<()> {
     }
     let consumer = orders.consumer()?;
     let next = || consumer.recv_timeout(std::time::Duration::from_secs(30));
-    // Billing crashes between its commit and its ack, so that event comes again.
+    // Billing crashes between its commit and its ack, so this event is redelivered.
     bill(database, &next()?.ok_or("no event came")?)?;
     for _ in 0..3 {
         let event = next()?.ok_or("no event came")?;

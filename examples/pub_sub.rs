@@ -1,4 +1,5 @@
-//! One stream, read by two groups at their own pace, and again from the start with no group.
+//! Two groups read one stream, each at its own pace. The stream is then read again from the start,
+//! without a group.
 //!
 //! Run it with `cargo run --example pub_sub`.
 

@@ -1,5 +1,5 @@
-//! Classified retries: each kind of failure gets its own treatment, and what cannot succeed ends in
-//! the dead-letter queue with its reason. Once the cause is fixed, it is replayed.
+//! Handles each kind of failure differently. A message that cannot succeed moves to the dead-letter
+//! queue with the reason for its failure. After the cause is fixed, the message is replayed.
 //!
 //! Run it with `cargo run --example retries`.
 
@@ -10,7 +10,7 @@ use tolva::{Backoff, Broker, Cursor, Failure, Job, Message, QueueConfig, Selecti
 
 const MAX_ATTEMPTS: u32 = 3;
 
-/// What a payment gateway might answer.
+/// The ways in which a payment gateway can decline a payment.
 enum Decline {
     Timeout,
     SlowDown(Duration),
@@ -30,11 +30,11 @@ fn handle(job: &Job) -> Result<(), Failure> {
     let customer = str::from_utf8(job.body()).map_err(Failure::permanent)?;
     println!("charging {customer}, attempt {}", job.attempt());
     charge(customer, job.attempt()).map_err(|decline| match decline {
-        // It may pass: wait out the queue's backoff, until the attempts are used up.
+        // The failure may be temporary. Retry after the queue's backoff until no attempts remain.
         Decline::Timeout => Failure::transient("the gateway timed out"),
-        // The other side has said when to come back.
+        // The gateway has specified when to retry.
         Decline::SlowDown(delay) => Failure::retry_after(delay, "the gateway is rate limiting"),
-        // No retry could help.
+        // A retry cannot succeed.
         Decline::NoSuchCard => Failure::permanent("there is no such card"),
     })
 }
@@ -52,7 +52,7 @@ fn main() -> tolva::Result<()> {
         payments.producer().publish(Message::new(customer))?;
     }
 
-    // A service would run until SIGTERM. These five take nine attempts in all.
+    // A real service would run until SIGTERM. These five messages take nine attempts in total.
     let worker = payments.worker();
     let attempts = AtomicUsize::new(0);
     worker.run(|job| {
@@ -83,7 +83,7 @@ fn main() -> tolva::Result<()> {
     }
     assert_eq!((payments.stats()?.acked, letters.len()), (3, 2));
 
-    // The gateway is back, so what only ran out of attempts gets new ones.
+    // The gateway is available again, so replay the messages that only ran out of attempts.
     let replayed = payments.replay(Selection::ids(worth_replaying))?;
     println!("replayed {replayed}");
     assert_eq!(replayed, 1);

@@ -1,4 +1,5 @@
-//! A durable work queue: one producer, four workers, and order per key.
+//! A durable work queue with one producer and four workers. Messages with the same ordering key are
+//! processed in order.
 //!
 //! Run it with `cargo run --example work_queue`.
 
@@ -12,7 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let broker = Broker::builder().data_dir(data.path()).open()?;
     let jobs = broker.queue("jobs", QueueConfig::default())?;
 
-    // Sends are pipelined, so these share one write and one sync.
+    // Sends are pipelined, so these messages share one write and one sync.
     let producer = jobs.producer();
     let job = |number: u32| {
         Message::new(format!("job {number}")).ordering_key(format!("user-{}", number % 3))

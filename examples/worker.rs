@@ -1,5 +1,5 @@
-//! A worker on a client's queue: retries, a permanent failure, and a graceful stop. It starts its
-//! own server.
+//! Runs a worker on a queue through a client, and shows retries, a permanent failure and a graceful
+//! stop. The example starts its own server.
 //!
 //! Run it with `cargo run --example worker`. An embedded queue has the same `worker` method.
 
@@ -37,7 +37,7 @@ fn main() -> tolva::Result<()> {
     let resized = AtomicUsize::new(0);
     worker.run(|job| {
         resize(&job)?;
-        // A service would do this on SIGTERM.
+        // A real service would stop the worker on SIGTERM.
         if resized.fetch_add(1, Ordering::Relaxed) == 2 {
             worker.stop();
         }

@@ -16,7 +16,7 @@ macro_rules! confirm_methods {
                 $crate::blocking::block_on(std::future::poll_fn(|cx| self.poll_outcome(cx)))
             }
 
-            /// Blocks for at most `timeout`. After
+            /// Blocks until the result arrives, for at most `timeout`. If the call fails with
             /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), you can wait again.
             pub fn wait_timeout(&self, timeout: std::time::Duration) -> Result<T> {
                 let outcome = std::future::poll_fn(|cx| self.poll_outcome(cx));
@@ -48,8 +48,9 @@ macro_rules! confirm_methods {
 macro_rules! producer_methods {
     () => {
         impl Producer {
-            /// Like [`send`](Self::send), but fails as [`try_send`](Self::try_send) does if there
-            /// is still no room after `timeout`.
+            /// Like [`send`](Self::send), but waits for at most `timeout`. If there is still no
+            /// space for the message, the call fails with the same error as
+            /// [`try_send`](Self::try_send).
             pub fn send_timeout(
                 &self,
                 message: impl Borrow<Message>,
@@ -59,18 +60,21 @@ macro_rules! producer_methods {
                     .unwrap_or_else(|| self.try_send(message))
             }
 
-            /// Returns once the message is as safe as the topic promises.
+            /// Sends a message and waits for its confirm. The confirm arrives when the message is
+            /// stored with the durability that the topic is configured for.
             pub fn publish(&self, message: impl Borrow<Message>) -> Result<Published> {
                 self.publish_or(message.borrow(), |it| self.send(it), Confirm::wait)
             }
 
-            /// Publishes without waiting for room. It still waits for the confirm.
+            /// Publishes a message, but fails instead of waiting if there is no space for it. The
+            /// call still waits for the confirm.
             pub fn try_publish(&self, message: impl Borrow<Message>) -> Result<Published> {
                 self.publish_or(message.borrow(), |it| self.try_send(it), Confirm::wait)
             }
 
-            /// Publishes within `timeout`. After [`ErrorKind::Timeout`](crate::ErrorKind::Timeout)
-            /// the message has been sent, and may still be stored.
+            /// Publishes a message, and waits for at most `timeout`. If the call fails with
+            /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), the message has already been sent
+            /// and may still be stored.
             pub fn publish_timeout(
                 &self,
                 message: impl Borrow<Message>,
@@ -84,8 +88,8 @@ macro_rules! producer_methods {
                 )
             }
 
-            /// The async form of [`publish`](Self::publish). If it is cancelled, the message is
-            /// stored whole or not at all.
+            /// The async form of [`publish`](Self::publish). If the call is cancelled, the message
+            /// is either stored completely or not stored at all.
             pub async fn publish_async(&self, message: impl Borrow<Message>) -> Result<Published> {
                 self.send_async(message).await?.await
             }
@@ -103,43 +107,46 @@ macro_rules! consumer_methods {
                 $crate::blocking::block_on(self.try_recv_async())
             }
 
-            /// Waits for at least one message, and leases as many ready ones as `options` allows.
+            /// Waits until at least one message is ready, then leases as many ready messages as
+            /// `options` allows.
             pub fn lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
                 $crate::blocking::block_on(self.lease_async(options))
             }
 
-            /// Leases the messages that are ready now. There may be none.
+            /// Leases the messages that are ready now. The result may be empty.
             pub fn try_lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
                 $crate::blocking::block_on(self.try_lease_async(options))
             }
 
-            /// Acks by receipt. Acking twice is harmless.
+            /// Acks the message that `receipt` identifies. Acking a message twice is harmless.
             pub fn ack(&self, receipt: Receipt) -> Result<Confirm<()>> {
                 self.settle(receipt, Verdict::Ack)
             }
 
-            /// Nacks by receipt, as [`Delivery::nack`] does.
+            /// Nacks the message that `receipt` identifies. See [`Delivery::nack`].
             pub fn nack(&self, receipt: Receipt) -> Result<Confirm<()>> {
                 self.nack_with(receipt, $crate::Nack::retry())
             }
 
-            /// Nacks by receipt, as [`Delivery::nack_with`] does.
+            /// Nacks the message that `receipt` identifies, with options. See
+            /// [`Delivery::nack_with`].
             pub fn nack_with(&self, receipt: Receipt, nack: $crate::Nack) -> Result<Confirm<()>> {
                 self.settle(receipt, Verdict::Nack(Box::new(nack)))
             }
 
-            /// Releases by receipt, as [`Delivery::release`] does.
+            /// Releases the message that `receipt` identifies. See [`Delivery::release`].
             pub fn release(&self, receipt: Receipt) -> Result<Confirm<()>> {
                 self.settle(receipt, Verdict::Release)
             }
 
-            /// Releases by receipt, as [`Delivery::release_after`] does.
+            /// Releases the message that `receipt` identifies, after `delay`. See
+            /// [`Delivery::release_after`].
             pub fn release_after(&self, receipt: Receipt, delay: Duration) -> Result<Confirm<()>> {
                 let delay_ms = $crate::model::time::to_ms(delay);
                 self.settle(receipt, Verdict::ReleaseAfter { delay_ms })
             }
 
-            /// Extends by receipt, as [`Delivery::extend`] does.
+            /// Extends the lease that `receipt` identifies. See [`Delivery::extend`].
             pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
                 let lease_ms = $crate::model::time::to_ms(lease);
                 self.settle(receipt, Verdict::Extend { lease_ms })
@@ -165,25 +172,28 @@ macro_rules! delivery_methods {
                 self.nack_with($crate::Nack::retry())
             }
 
-            /// Nacks with a reason or a delay, or permanently.
+            /// Nacks the message with options. You can give a reason, set the retry delay, or mark
+            /// the failure as permanent.
             pub fn nack_with(self, nack: $crate::Nack) -> Result<Confirm<()>> {
                 let verdict = Verdict::Nack(Box::new(nack));
                 verdict.check()?;
                 self.finish(verdict)
             }
 
-            /// Returns the message to its group at once, without using an attempt.
+            /// Returns the message to its group immediately. This delivery does not count as an
+            /// attempt.
             pub fn release(self) -> Result<Confirm<()>> {
                 self.finish(Verdict::Release)
             }
 
-            /// Returns the message to its group after `delay`, without using an attempt.
+            /// Returns the message to its group after `delay`. This delivery does not count as an
+            /// attempt.
             pub fn release_after(self, delay: std::time::Duration) -> Result<Confirm<()>> {
                 let delay_ms = $crate::model::time::to_ms(delay);
                 self.finish(Verdict::ReleaseAfter { delay_ms })
             }
 
-            /// Makes the lease end `lease` from now.
+            /// Sets the lease to expire after the duration `lease`, measured from now.
             pub fn extend(&self, lease: std::time::Duration) -> Result<Confirm<()>> {
                 let lease_ms = $crate::model::time::to_ms(lease);
                 let verdict = Verdict::Extend { lease_ms };

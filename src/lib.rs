@@ -1,5 +1,5 @@
-//! Tolva is a thread-per-core message broker for Linux: work queues, pub/sub and streams on one
-//! engine.
+//! Tolva is a thread-per-core message broker for Linux. It provides work queues, pub/sub and
+//! streams on one engine.
 //!
 //! ```
 //! use tolva::{Broker, Message, QueueConfig};
@@ -14,23 +14,24 @@
 //! # Ok::<(), tolva::Error>(())
 //! ```
 //!
-//! Handles are `Send + Sync + Clone`. Opening and closing block. Any other call that can wait has
-//! an `_async` form, which works on any executor and loses nothing when it is cancelled.
+//! Handles are `Send + Sync + Clone`. Opening and closing a broker block the calling thread. Every
+//! other call that can wait has an `_async` form. The async forms work on any executor, and
+//! cancelling them loses nothing.
 //!
 //! | Feature (all are on by default) | Adds |
 //! |---|---|
 //! | `engine` | the embedded broker |
-//! | `server` | its network front ends |
+//! | `server` | the broker's network front ends |
 //! | `client` | the [`client`] of a server, which needs neither the engine nor io_uring |
-//! | `schemas` | checking bodies against a topic's [`Schema`] |
-//! | `tls` | lets that client reach a `tolvas://` server |
+//! | `schemas` | validation of message bodies against a topic's [`Schema`] |
+//! | `tls` | TLS for the client, to connect to a `tolvas://` server |
 //! | `cli` | the `tolva` binary |
-//! | `cluster` | replication for that binary: `tolva cluster`, and `tolva serve --peer` |
+//! | `cluster` | replication for the `tolva` binary: `tolva cluster` and `tolva serve --peer` |
 //! | `relay` | `tolva relay`, the outbox relay for PostgreSQL |
 //!
-//! A program that is written against this API keeps working in later versions. That leaves out what
-//! these pages do not show, and the `JsonSchema` impls, which are there for the server's OpenAPI
-//! document.
+//! A program that is written against this API will keep working with later versions. This guarantee
+//! does not cover items that are hidden from this documentation. It also does not cover the
+//! `JsonSchema` implementations, which exist to generate the server's OpenAPI document.
 #![cfg_attr(
     not(all(feature = "cli", feature = "cluster")),
     allow(

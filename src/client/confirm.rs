@@ -56,11 +56,12 @@ impl<Batch> FrameResults<Batch> {
     }
 }
 
-/// A pending result. You can [`wait`](Self::wait) for it or `.await` it. Dropping it does not
-/// cancel the operation.
+/// The pending result of an operation. Call [`wait`](Self::wait) or use `.await` to get the result.
+/// Dropping a `Confirm` does not cancel the operation.
 ///
-/// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension
-/// confirms with `()`, or fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
+/// The result of a publish is [`Published`](crate::Published). The result of an ack, a nack, a
+/// release or a lease extension is `()`, or the error
+/// [`ErrorKind::Stale`](crate::ErrorKind::Stale).
 pub struct Confirm<T: Confirmed> {
     pub(super) answers: Arc<FrameResults<T::Batch>>,
     pub(super) place: u32,

@@ -16,12 +16,13 @@ use crate::model::stored::StoredMessage;
 use crate::model::time::to_ms;
 use crate::wire::Request;
 
-/// Receives a group's messages. Any number of consumers, on any threads, share the messages.
+/// Receives a group's messages. A group can have any number of consumers, on any threads, and its
+/// messages are divided among them.
 ///
-/// The `recv` calls use prefetched messages, and the `lease` calls request them from the server. In
-/// both cases the lease starts at the server and belongs to the connection. If the connection is
-/// lost, the message is redelivered and may use an attempt. Cancelling an async call loses no
-/// message.
+/// The `recv` methods return prefetched messages. The `lease` methods request messages from the
+/// server. In both cases, the lease starts on the server and belongs to the connection. If the
+/// connection is lost, the message is redelivered, and the lost delivery may count as an attempt.
+/// Cancelling an async call loses no message.
 #[derive(Clone)]
 pub struct Consumer(Arc<Inner>);
 
@@ -71,7 +72,7 @@ impl Consumer {
             .map_or_else(|| block_on(self.recv_async()), Ok)
     }
 
-    /// The next message, or `None` if none comes within `timeout`.
+    /// Waits for the next message. Returns `None` if no message arrives within `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
         match self.take_fetched() {
@@ -130,7 +131,8 @@ impl Consumer {
         }
     }
 
-    /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
+    /// Like [`lease`](Self::lease), but returns an empty list if no message arrives within
+    /// `timeout`.
     pub fn lease_timeout(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
         block_on(self.lease_within(options, timeout))
     }
@@ -202,8 +204,8 @@ impl fmt::Debug for Consumer {
 
 /// A leased message. It dereferences to the [`StoredMessage`].
 ///
-/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it
-/// unsettled, as in a panic, is a nack.
+/// The methods that settle a delivery return immediately with a [`Confirm`], which you can wait on
+/// or ignore. Dropping an unsettled delivery, for example during a panic, nacks the message.
 pub struct Delivery {
     consumer: Consumer,
     leased: Leased,
@@ -215,7 +217,7 @@ impl Delivery {
         &self.leased.message
     }
 
-    /// Which attempt this is, counted from 1.
+    /// The number of this delivery attempt. The first attempt is 1.
     pub fn attempt(&self) -> u32 {
         self.leased.attempt
     }
@@ -230,7 +232,8 @@ impl Delivery {
         self.leased.is_settled
     }
 
-    /// Leaves the lease running, to be settled by receipt through a [`Consumer`].
+    /// Converts the delivery into its receipt without ending the lease. Use the receipt to settle
+    /// the message later through a [`Consumer`].
     pub fn into_receipt(mut self) -> Receipt {
         self.leased.is_settled = true;
         self.receipt()

@@ -18,13 +18,16 @@ use crate::model::outcome::no_confirm;
 use crate::model::stored::Published;
 use crate::wire::{self, Request};
 
-/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead
-/// to.
+/// An exchange routes messages to topics. It sends a copy of each message to every topic that its
+/// bindings select, and stores no messages itself.
 ///
-/// A publish is one round trip, so [batches](Self::publish_batch) are the fast way. After a lost
-/// connection it is sent again if each of its messages has a [`dedupe_key`](Message::dedupe_key) or
-/// a [`sequence`](Message::sequence). Otherwise it fails with [`ErrorKind::Unreachable`], and any
-/// of its copies may have been stored.
+/// Each publish takes one round trip to the server, so use [batches](Self::publish_batch) for
+/// higher throughput.
+///
+/// If the connection is lost during a publish, the client sends the publish again, provided that
+/// each of its messages has a [`dedupe_key`](Message::dedupe_key) or a
+/// [`sequence`](Message::sequence). Otherwise, the publish fails with [`ErrorKind::Unreachable`],
+/// and any of the copies may have been stored.
 #[derive(Clone, Debug)]
 pub struct Exchange {
     client: Client,
@@ -32,21 +35,23 @@ pub struct Exchange {
 }
 
 impl Client {
-    /// Creates an exchange with `config`, or opens it as it is if it exists.
+    /// Creates an exchange with `config`. If the exchange already exists, opens it without changing
+    /// its settings.
     pub async fn exchange_async(&self, name: &str, config: ExchangeConfig) -> Result<Exchange> {
         self.get_or_create(&path("exchanges", name), &config)
             .await
             .map(|_| Exchange::new(self, name))
     }
 
-    /// Opens an exchange that exists.
+    /// Opens an existing exchange.
     pub async fn open_exchange_async(&self, name: &str) -> Result<Exchange> {
         self.get(&path("exchanges", name))
             .await
             .map(|_| Exchange::new(self, name))
     }
 
-    /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` exchanges in name order, starting after the name `after`. Pass `""` to
+    /// get the first page.
     pub async fn exchanges_async(&self, after: &str, limit: usize) -> Result<Vec<Exchange>> {
         self.list("/v1/exchanges", after, limit, |client, name, _| {
             Ok(Exchange::new(client, name))
@@ -79,12 +84,14 @@ impl Exchange {
         read_config(&self.client.get(&self.path("")).await?)
     }
 
-    /// Replaces the settings of the live exchange. Its kind must stay the same.
+    /// Replaces the exchange's settings while it is in use. You cannot change the kind of the
+    /// exchange.
     pub async fn configure_async(&self, config: ExchangeConfig) -> Result<()> {
         self.client.reconfigure(&self.path(""), &config).await
     }
 
-    /// Deletes the exchange, its bindings, and the bindings that lead to it.
+    /// Deletes the exchange, its bindings, and all bindings that have this exchange as their
+    /// target.
     pub async fn delete_async(&self) -> Result<()> {
         self.client
             .call_async("DELETE", &self.path(""), &Value::Null)
@@ -92,8 +99,8 @@ impl Exchange {
             .map(drop)
     }
 
-    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it
-    /// is new.
+    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns `true` if
+    /// the binding did not already exist.
     pub async fn bind_async(&self, binding: Binding) -> Result<bool> {
         read(
             &self
@@ -103,7 +110,7 @@ impl Exchange {
         )
     }
 
-    /// Removes the binding that is equal to this one. Returns whether there was one.
+    /// Removes the binding that is equal to `binding`. Returns `true` if such a binding existed.
     pub async fn unbind_async(&self, binding: Binding) -> Result<bool> {
         read(
             &self
@@ -113,7 +120,8 @@ impl Exchange {
         )
     }
 
-    /// Up to `limit` bindings that come after `after`, in order of target. Start with `None`.
+    /// Lists up to `limit` bindings, ordered by target, starting after the binding `after`. Pass
+    /// `None` to get the first page.
     pub async fn bindings_async(
         &self,
         after: Option<&Binding>,
@@ -128,22 +136,24 @@ impl Exchange {
             .await
     }
 
-    /// Returns once every copy is as safe as its topic promises, or fails with
+    /// Publishes a message, and waits until every copy is stored with the durability that its topic
+    /// is configured for. If the message is routed to no topic, the call fails with
     /// [`ErrorKind::Unroutable`].
     ///
-    /// It waits up to 60 s for room in a topic that blocks. If one topic has none, the others still
-    /// get their copies.
+    /// If a topic is full and is configured to block publishers, the call waits up to 60 s for
+    /// space. If one topic stays full, the other topics still receive their copies.
     pub async fn publish_async(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
         self.publish_one(routing_key, message, MAX_WAIT_MS).await
     }
 
-    /// Publishes without waiting for room. It still waits for the confirm.
+    /// Publishes a message without waiting for space in a full topic. The call still waits for the
+    /// confirm.
     pub fn try_publish(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
         block_on(self.publish_one(routing_key, message, 0))
     }
 
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] any of the copies may have been
-    /// stored.
+    /// Publishes a message, and waits for at most `timeout`. If the call fails with
+    /// [`ErrorKind::Timeout`], any of the copies may have been stored.
     pub fn publish_timeout(
         &self,
         routing_key: &str,
@@ -154,11 +164,11 @@ impl Exchange {
             .unwrap_or_else(|| Err(no_confirm(timeout)))
     }
 
-    /// Publishes up to 1,000 messages in order, each with its routing key, and gives a result for
-    /// each.
+    /// Publishes up to 1,000 messages in order, each with its own routing key. Returns one result
+    /// for each message.
     ///
-    /// If one is invalid, none is sent. After one that a topic has no room for, the rest fail and
-    /// are not sent.
+    /// If any message is invalid, no message is sent. If a message fails because a topic is full,
+    /// the messages after it also fail and are not sent.
     pub async fn publish_batch_async(
         &self,
         messages: &[(&str, Message)],

@@ -16,8 +16,8 @@ use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::wire::BrowseTarget;
 use crate::worker::LeaseRules;
 
-/// A consumer group. It gets every message of its topic, and delivers each to one consumer at a
-/// time.
+/// A consumer group. The group receives every message of its topic, and delivers each message to
+/// one consumer at a time.
 #[derive(Clone, Debug)]
 pub struct Group {
     topic: Topic,
@@ -42,7 +42,7 @@ impl Group {
         &self.topic
     }
 
-    /// A handle for receiving.
+    /// Creates a consumer that receives this group's messages.
     pub fn consumer(&self) -> Result<Consumer> {
         self.client().link().state().check_usable()?;
         Ok(Consumer::new(
@@ -67,19 +67,19 @@ impl Group {
         })
     }
 
-    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only
-    /// some.
+    /// Replaces all of the group's settings while it is in use. To change only some settings, start
+    /// from the value that [`config`](Self::config) returns.
     pub async fn configure_async(&self, config: GroupConfig) -> Result<()> {
         self.client().reconfigure(&self.path(""), &config).await
     }
 
-    /// Stops deliveries until [`resume`](Self::resume). Clients keep the messages that they have
-    /// prefetched.
+    /// Stops deliveries until you call [`resume`](Self::resume). Clients keep the messages that
+    /// they have already prefetched.
     pub async fn pause_async(&self) -> Result<()> {
         self.post("/pause", Value::Null).await.map(drop)
     }
 
-    /// Ends a pause.
+    /// Resumes deliveries after a pause.
     pub async fn resume_async(&self) -> Result<()> {
         self.post("/resume", Value::Null).await.map(drop)
     }
@@ -98,8 +98,8 @@ impl Group {
         read(&self.client().get(&self.path("/offsets")).await?["partitions"])
     }
 
-    /// Lists up to `max_messages` unsettled messages, including leased and delayed ones. It changes
-    /// nothing.
+    /// Lists up to `max_messages` unsettled messages, including leased and delayed messages. The
+    /// call changes nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
         self.topic
             .browse(
@@ -112,8 +112,8 @@ impl Group {
             .await
     }
 
-    /// Removes one message from this group. A consumer that holds it is not interrupted, and its
-    /// receipt becomes stale.
+    /// Removes one message from this group. If a consumer is processing the message, the consumer
+    /// is not interrupted, but its receipt becomes stale.
     pub async fn cancel_async(&self, id: MessageId) -> Result<()> {
         let path = self.path(&format!("/messages/{id}"));
         self.client()
@@ -122,14 +122,15 @@ impl Group {
             .map(drop)
     }
 
-    /// Ends a message's delay or backoff, for this group.
+    /// Ends a message's delay or backoff early, for this group only.
     pub async fn make_due_async(&self, id: MessageId) -> Result<()> {
         self.post(&format!("/messages/{id}/make-due"), Value::Null)
             .await
             .map(drop)
     }
 
-    /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
+    /// Removes all of the group's unsettled messages, including leased messages. Returns the number
+    /// of messages removed.
     pub async fn purge_async(&self) -> Result<u64> {
         read(&self.post("/purge", Value::Null).await?["purged"])
     }
@@ -139,7 +140,7 @@ impl Group {
         self.post("/seek", json!({"to": to})).await.map(drop)
     }
 
-    /// Seeks in one partition only.
+    /// Moves the group to the position `to` in one partition only.
     pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
         self.post("/seek", json!({"to": to, "partition": partition}))
             .await
@@ -163,7 +164,8 @@ impl Group {
             .await
     }
 
-    /// Sends dead letters back to this group only, with their attempts reset. Returns how many.
+    /// Sends dead letters back to this group only, and resets their attempt counts. Returns the
+    /// number of messages replayed.
     pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
         read(
             &self
@@ -172,7 +174,7 @@ impl Group {
         )
     }
 
-    /// Deletes dead letters permanently. Returns how many.
+    /// Deletes dead letters permanently. Returns the number of messages deleted.
     pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
         read(
             &self
@@ -239,8 +241,8 @@ blocking_forms!(Group {
     delete = delete_async() -> Result<()>;
 });
 
-/// A work queue. It dereferences to its one [`Group`], which has [`consumer`](Group::consumer) and
-/// the rest.
+/// A work queue. It dereferences to its single [`Group`], so you can call
+/// [`consumer`](Group::consumer) and the other group methods on it.
 #[derive(Clone, Debug)]
 pub struct Queue(Group);
 
@@ -257,7 +259,7 @@ impl Queue {
         self.topic.name()
     }
 
-    /// A handle for publishing.
+    /// Creates a producer that publishes to this queue.
     pub fn producer(&self) -> Producer {
         self.topic.producer()
     }
@@ -267,15 +269,15 @@ impl Queue {
         QueueConfig::from_json(&self.client().get(&path("queues", self.name())).await?)
     }
 
-    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only
-    /// some.
+    /// Replaces all of the queue's settings while it is in use. To change only some settings, start
+    /// from the value that [`config`](Self::config) returns.
     pub async fn configure_async(&self, config: QueueConfig) -> Result<()> {
         self.client()
             .reconfigure(&path("queues", self.name()), &config)
             .await
     }
 
-    /// Deletes the queue and its messages. Its dead-letter queue stays.
+    /// Deletes the queue and its messages. Its dead-letter queue is not deleted.
     pub async fn delete_async(&self) -> Result<()> {
         self.topic.delete_async().await
     }

@@ -1,4 +1,5 @@
-//! The client of a Tolva server, over the native protocol. It is shaped like the embedded API.
+//! A client that connects to a Tolva server over the native protocol. Its API mirrors the embedded
+//! API.
 //!
 //! ```no_run
 //! use tolva::client::Client;
@@ -13,9 +14,9 @@
 //! # Ok::<(), tolva::Error>(())
 //! ```
 //!
-//! A client is one connection and two threads of its own, so its async calls work on any executor.
-//! It gathers calls into batches by itself. When the connection is lost it connects again, and
-//! sends again what was not confirmed, which stores nothing twice.
+//! Each client has one connection and runs two threads of its own, so its async calls work on any
+//! executor. The client batches calls automatically. If the connection is lost, the client
+//! reconnects and resends everything that was not confirmed. Resending does not create duplicates.
 
 mod address;
 mod confirm;
@@ -60,8 +61,9 @@ pub(crate) const DEFAULT_URL: &str = "tolva://127.0.0.1:7681";
 
 /// A connection to a server.
 ///
-/// Clones share it, and so does every handle made from it. It closes when the last of them is
-/// dropped, which waits up to 5 s for what has not been confirmed, or on [`close`](Self::close).
+/// All clones of a client share the same connection, as do all handles created from it. The
+/// connection closes when you call [`close`](Self::close), or when the last of these handles is
+/// dropped. Dropping the last handle waits up to 5 s for outstanding confirms.
 #[derive(Clone)]
 pub struct Client(Arc<LinkOwner>);
 
@@ -85,7 +87,7 @@ impl ClientBuilder {
         }
     }
 
-    /// Connects as this user. With an empty name, the secret alone identifies the user.
+    /// Connects as this user. If the name is empty, the secret alone identifies the user.
     pub fn credentials(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.settings.credentials = Some(Credentials {
             user: Some(user.into()),
@@ -94,14 +96,16 @@ impl ClientBuilder {
         self
     }
 
-    /// Trusts the CAs in this PEM file, and not the system's, for a `tolvas://` server.
+    /// Verifies a `tolvas://` server against the certificate authorities (CAs) in this PEM file,
+    /// instead of the system's CAs.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.ca_file = Some(path.into());
         self
     }
 
-    /// Shows this certificate to a `tolvas://` server. With no credentials, the client logs in as
-    /// the user that the certificate belongs to. Both files are PEM.
+    /// Presents this client certificate to a `tolvas://` server. If you set no credentials, the
+    /// client logs in as the user that the certificate belongs to. Both files must be in PEM
+    /// format.
     pub fn certificate(mut self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         self.settings.certificate = Some((chain.into(), key.into()));
         self
@@ -113,7 +117,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Works in this namespace, and not in the default one.
+    /// Uses this namespace instead of the default namespace.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.settings.namespace = namespace.into();
         self
@@ -125,31 +129,33 @@ impl ClientBuilder {
         self
     }
 
-    /// How long calls wait for a lost connection to come back before they fail with
-    /// [`ErrorKind::Unreachable`]. The client goes on trying after that. The default is 60 s, and
-    /// the most is 10 minutes.
+    /// Sets how long calls wait for the client to reconnect before they fail with
+    /// [`ErrorKind::Unreachable`]. The client keeps trying to reconnect after this time. The
+    /// default is 60 s, and the maximum is 10 minutes.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.settings.patience = patience;
         self
     }
 
-    /// The most messages to prefetch for a group's `recv` calls. The default is 1,000.
+    /// Sets the maximum number of messages to prefetch for a group's `recv` calls. The default is
+    /// 1,000.
     ///
-    /// Within that limit, the client prefetches what its consumers would take in about 50 ms, and
-    /// releases any surplus.
+    /// Within this limit, the client prefetches as many messages as its consumers would receive in
+    /// about 50 ms, and releases any surplus.
     pub fn prefetch(mut self, messages: usize) -> Self {
         self.settings.prefetch = messages;
         self
     }
 
-    /// Pins the connection to this shard. By default it moves to the shard of the first queue that
-    /// it uses.
+    /// Pins the connection to this shard. By default, the connection moves to the shard of the
+    /// first queue that it uses.
     pub fn shard(mut self, shard: u32) -> Self {
         self.settings.shard = Some(shard);
         self
     }
 
-    /// Connects. The first attempt is not retried, so a wrong address fails at once.
+    /// Connects to the server. The first attempt is not retried, so a wrong address fails
+    /// immediately.
     pub async fn connect_async(self) -> Result<Client> {
         let patience_ms = to_ms(self.settings.patience);
         limits::check_range(
@@ -170,13 +176,14 @@ impl ClientBuilder {
 }
 
 impl Client {
-    /// Returns a builder for a client of `url`: `tolva://host:port`, `host:port`, `host` or
-    /// `unix:/path`.
+    /// Returns a builder for a client that connects to `url`. The URL has the form
+    /// `tolva://host:port`, `host:port`, `host` or `unix:/path`.
     ///
-    /// `tolvas://` means TLS. A percent-encoded `user:secret@` may come before the host.
+    /// Use `tolvas://` to connect with TLS. To include credentials, put a percent-encoded
+    /// `user:secret@` before the host.
     ///
     /// For a cluster, list its nodes: `tolva://a:7681,b:7681,c:7681`. The client finds the primary,
-    /// and finds the next one after a failover.
+    /// and finds the new primary after a failover.
     pub fn builder(url: &str) -> ClientBuilder {
         match url.parse() {
             Ok(url) => ClientBuilder::new(&url),
@@ -197,7 +204,8 @@ impl Client {
         Self::builder(url).connect_async().await
     }
 
-    /// Creates a queue with `config`, or opens it unchanged if it exists.
+    /// Creates a queue with `config`. If the queue already exists, opens it without changing its
+    /// settings.
     pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
         Queue::described(
             self,
@@ -206,7 +214,8 @@ impl Client {
         )
     }
 
-    /// Creates a topic with `config`, or opens it as it is if it exists.
+    /// Creates a topic with `config`. If the topic already exists, opens it without changing its
+    /// settings.
     pub async fn topic_async(&self, name: &str, config: TopicConfig) -> Result<Topic> {
         Topic::described(
             self,
@@ -215,33 +224,35 @@ impl Client {
         )
     }
 
-    /// Opens a queue that exists.
+    /// Opens an existing queue.
     pub async fn open_queue_async(&self, name: &str) -> Result<Queue> {
         Queue::described(self, name, &self.get(&path("queues", name)).await?)
     }
 
-    /// Opens a topic that exists. A queue is a topic too.
+    /// Opens an existing topic. Every queue is also a topic, so `name` can be the name of a queue.
     pub async fn open_topic_async(&self, name: &str) -> Result<Topic> {
         Topic::described(self, name, &self.get(&path("topics", name)).await?)
     }
 
-    /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` queues in name order, starting after the name `after`. Pass `""` to get
+    /// the first page.
     pub async fn queues_async(&self, after: &str, limit: usize) -> Result<Vec<Queue>> {
         self.list("/v1/queues", after, limit, Queue::described)
             .await
     }
 
-    /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` topics in name order, starting after the name `after`. Pass `""` to get
+    /// the first page.
     pub async fn topics_async(&self, after: &str, limit: usize) -> Result<Vec<Topic>> {
         self.list("/v1/topics", after, limit, Topic::described)
             .await
     }
 
-    /// Runs any route of the HTTP API over this connection, as in
+    /// Calls any route of the HTTP API over this connection, for example
     /// `call("GET", "/v1/queues", &Value::Null)`.
     ///
-    /// A `GET`, `PUT` or `PATCH` is sent again after a lost connection. Others then fail with
-    /// [`ErrorKind::Unreachable`].
+    /// If the connection is lost, the client sends a `GET`, `PUT` or `PATCH` request again.
+    /// Requests with other methods fail with [`ErrorKind::Unreachable`].
     pub async fn call_async(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         self.call_with_text(
             method,
@@ -285,9 +296,11 @@ impl Client {
     }
 
     /// Releases prefetched messages, waits until everything that was sent is confirmed, and
-    /// disconnects. Messages that are still leased go back to their group without using an attempt.
+    /// disconnects. Messages that are still leased return to their group, and those deliveries do
+    /// not count as attempts.
     ///
-    /// It fails if the server could not be reached, in which case something may be unconfirmed.
+    /// The call fails if the server could not be reached. In that case, some operations may be
+    /// unconfirmed.
     pub fn close(&self) -> Result<()> {
         self.link()
             .close(self.link().settings.patience.max(Duration::from_secs(1)))

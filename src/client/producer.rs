@@ -15,10 +15,13 @@ use crate::model::stored::Published;
 
 /// Publishes to one topic or queue.
 ///
-/// A `send` returns as soon as the message is in the client's window for the topic, and gives a
-/// [`Confirm`] to wait on later. A `publish` sends and then waits for the confirm. If a full topic
-/// blocks, confirms are delayed and the window fills up. If it rejects, the confirms fail. Messages
-/// that one thread sends to one partition are stored in that order, each once.
+/// The client has a window for each topic, which holds the messages that are not yet confirmed. The
+/// `send` methods return as soon as the message is in this window. They return a [`Confirm`] that
+/// you can wait on later. The `publish` methods send the message and then wait for the confirm.
+///
+/// If a full topic blocks publishers, confirms are delayed and the window fills up. If a full topic
+/// rejects messages, the confirms fail. Messages that one thread sends to one partition are stored
+/// once each, in the order in which they were sent.
 #[derive(Clone)]
 pub struct Producer {
     client: Client,
@@ -43,7 +46,7 @@ impl Producer {
         Self { client, channel }
     }
 
-    /// Queues a message, and waits if the window is full.
+    /// Adds a message to the window for sending. If the window is full, the call waits for space.
     #[inline]
     pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         self.try_enqueue(message.borrow())
@@ -51,7 +54,8 @@ impl Producer {
             .unwrap_or_else(|| block_on(self.send_async(message)))
     }
 
-    /// Queues a message, or fails with [`ErrorKind::Full`] if the window is full.
+    /// Adds a message to the window for sending. If the window is full, the call fails with
+    /// [`ErrorKind::Full`].
     pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let advice = "too many messages are waiting to be confirmed; the topic may be full, or the \
                       server may be unreachable";
@@ -59,7 +63,8 @@ impl Producer {
             .ok_or_else(|| Error::new(ErrorKind::Full, advice))
     }
 
-    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been queued.
+    /// The async form of [`send`](Self::send). If the call is cancelled, the message has not been
+    /// added to the window.
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let mut room = None;
         loop {

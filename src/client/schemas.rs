@@ -8,12 +8,12 @@ use crate::model::error::Result;
 use crate::model::schema::{Schema, SchemaVersion};
 
 impl Topic {
-    /// Adds a version of the topic's schema, and returns its number. From then on, a body must fit
-    /// it.
+    /// Adds a version of the topic's schema, and returns the version number. Message bodies that
+    /// are published afterwards must match the schema.
     ///
-    /// It fails with [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) unless it is as compatible
-    /// with the topic's versions as it says. Adding the newest one again changes nothing, so a
-    /// program can do this at each start.
+    /// The call fails with [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) if the schema does
+    /// not have the compatibility that it declares with the topic's existing versions. Adding the
+    /// newest version again changes nothing, so a program can add its schema every time it starts.
     pub async fn add_schema_async(&self, schema: Schema) -> Result<u32> {
         read(
             &self
@@ -28,7 +28,8 @@ impl Topic {
         read(&self.client.get(&self.path("/schemas")).await?["schemas"])
     }
 
-    /// One version of the topic's schema, such as the one that a message carries.
+    /// Returns one version of the topic's schema, for example the version that is recorded in a
+    /// message.
     pub async fn schema_async(&self, version: u32) -> Result<SchemaVersion> {
         read(
             &self
@@ -38,8 +39,8 @@ impl Topic {
         )
     }
 
-    /// Deletes one version, so that nothing more is published under it. Stored messages keep its
-    /// number.
+    /// Deletes one version of the schema, so that no more messages can be published with that
+    /// version. Stored messages keep their version number.
     pub async fn delete_schema_async(&self, version: u32) -> Result<()> {
         self.client
             .call_async(
@@ -51,7 +52,7 @@ impl Topic {
             .map(drop)
     }
 
-    /// Deletes every version, after which the topic takes any body.
+    /// Deletes every version of the schema. The topic then accepts any message body.
     pub async fn delete_schemas_async(&self) -> Result<()> {
         self.client
             .call_async("DELETE", &self.path("/schemas"), &Value::Null)

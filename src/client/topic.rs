@@ -15,7 +15,7 @@ use crate::model::stats::{PartitionOffsets, TopicStats};
 use crate::model::time::to_ms;
 use crate::wire::{self, BrowseTarget, Reply, Request};
 
-/// A named set of partitions. Each of its groups gets every message.
+/// A topic is a named set of partitions. Each group of the topic receives every message.
 ///
 /// A handle refers to the topic by name, so it keeps working if the topic is deleted and created
 /// again.
@@ -41,7 +41,7 @@ impl Topic {
         &self.name
     }
 
-    /// A handle for publishing.
+    /// Creates a producer that publishes to this topic.
     pub fn producer(&self) -> Producer {
         Producer::new(self.client.clone(), &self.name, self.partitions)
     }
@@ -51,13 +51,14 @@ impl Topic {
         read_config(&self.client.get(&self.path("")).await?)
     }
 
-    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only
-    /// some.
+    /// Replaces all of the topic's settings while it is in use. To change only some settings, start
+    /// from the value that [`config`](Self::config) returns.
     pub async fn configure_async(&self, config: TopicConfig) -> Result<()> {
         self.client.reconfigure(&self.path(""), &config).await
     }
 
-    /// Creates a group with `config`, or opens it as it is if it exists.
+    /// Creates a group with `config`. If the group already exists, opens it without changing its
+    /// settings.
     pub async fn group_async(&self, name: &str, config: GroupConfig) -> Result<Group> {
         let group = Group::new(self.clone(), name);
         self.client
@@ -66,13 +67,13 @@ impl Topic {
             .map(|_| group)
     }
 
-    /// Opens a group that exists.
+    /// Opens an existing group.
     pub async fn open_group_async(&self, name: &str) -> Result<Group> {
         let group = Group::new(self.clone(), name);
         self.client.get(&group.path("")).await.map(|_| group)
     }
 
-    /// All the topic's groups, by name.
+    /// Lists all of the topic's groups in name order.
     pub async fn groups_async(&self) -> Result<Vec<Group>> {
         self.client
             .list(&self.path("/groups"), "", usize::MAX, |_, name, _| {
@@ -86,7 +87,7 @@ impl Topic {
         read(&self.client.get(&self.path("")).await?["stats"])
     }
 
-    /// The offsets that each partition holds.
+    /// Returns the range of offsets that each partition contains.
     pub async fn offsets_async(&self) -> Result<Vec<PartitionOffsets>> {
         read(&self.client.get(&self.path("/offsets")).await?["partitions"])
     }
@@ -103,8 +104,7 @@ impl Topic {
             .await
     }
 
-    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one
-    /// message.
+    /// Like [`read_async`](Self::read_async), but waits until there is at least one message.
     pub async fn tail_async(
         &self,
         partition: u32,
@@ -115,8 +115,7 @@ impl Topic {
             .await
     }
 
-    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within
-    /// `timeout`.
+    /// Like [`tail`](Self::tail), but returns an empty page if no message arrives within `timeout`.
     pub fn tail_timeout(
         &self,
         partition: u32,
@@ -164,7 +163,8 @@ impl Topic {
         }
     }
 
-    /// Drops every message, for every group, leased ones too. Returns how many.
+    /// Removes every message for every group, including leased messages. Returns the number of
+    /// messages removed.
     pub async fn purge_async(&self) -> Result<u64> {
         read(
             &self

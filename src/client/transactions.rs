@@ -10,15 +10,17 @@ use crate::wire::{self, Request};
 impl Client {
     /// Runs a transaction atomically.
     ///
-    /// If the connection is lost, a transaction with an [`id`](Transaction::id) is sent again. One
-    /// without an id fails with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), and may
-    /// have taken effect.
+    /// If the connection is lost, the client resends a transaction that has an
+    /// [`id`](Transaction::id). A transaction without an id fails with
+    /// [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), and may or may not have taken
+    /// effect.
     pub async fn transact_async(&self, transaction: Transaction) -> Result<TransactionStatus> {
         self.send_transaction(transaction, None).await
     }
 
-    /// Stores a transaction durably. It has no visible effect until it is committed by its id, and
-    /// it can be rolled back instead.
+    /// Prepares a transaction, which is the first phase of a two-phase commit. The transaction is
+    /// stored durably, but has no visible effect until you commit it by its id. You can also roll
+    /// it back.
     pub async fn prepare_async(
         &self,
         transaction: Transaction,
@@ -43,7 +45,8 @@ impl Client {
         self.call_on_transaction("GET", id, "").await
     }
 
-    /// Up to `limit` prepared transactions whose ids come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` prepared transactions in id order, starting after the id `after`. Pass
+    /// `""` to get the first page.
     pub async fn prepared_transactions_async(
         &self,
         after: &str,

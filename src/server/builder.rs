@@ -58,7 +58,8 @@ impl Default for ServerBuilder {
 }
 
 impl ServerBuilder {
-    /// Lets only these users in, with their rights.
+    /// Allows only these users to connect. Each user is limited to the rights that it has been
+    /// given.
     pub fn users(self, users: Users) -> Self {
         Self {
             users: Some(users),
@@ -66,8 +67,8 @@ impl ServerBuilder {
         }
     }
 
-    /// Allows listening beyond loopback with no users, so that whoever can connect can read and
-    /// delete everything.
+    /// Allows a server without users to listen on addresses other than loopback. Anyone who can
+    /// connect can then read and delete everything.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self {
             is_insecure,
@@ -75,10 +76,10 @@ impl ServerBuilder {
         }
     }
 
-    /// Declares that the data directory is on an encrypted disk. Tolva itself encrypts nothing that
-    /// it stores.
+    /// Declares that the data directory is on an encrypted disk. Tolva itself does not encrypt the
+    /// data that it stores.
     ///
-    /// Without this, a server with users refuses SQS's encryption attributes.
+    /// Without this declaration, a server with users rejects the SQS encryption attributes.
     pub fn disk_encrypted(self, is_disk_encrypted: bool) -> Self {
         Self {
             is_disk_encrypted,
@@ -86,15 +87,15 @@ impl ServerBuilder {
         }
     }
 
-    /// Trusts a name in a request's `Host` and `Origin`: this server's own, or that of a proxy in
-    /// front of it.
+    /// Trusts this host name in the `Host` and `Origin` headers of a request. Pass the name of this
+    /// server, or the name of a proxy in front of it.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.allowed_hosts.push(host.into());
         self
     }
 
-    /// The most connections at once, over all listeners. The default is 16,384, or what `ulimit -n`
-    /// leaves room for.
+    /// Sets the maximum number of concurrent connections across all listeners. The default is
+    /// 16,384, or fewer if the open-file limit (`ulimit -n`) does not allow that many.
     pub fn max_connections(self, count: usize) -> Self {
         Self {
             max_connections: Some(count),
@@ -102,8 +103,9 @@ impl ServerBuilder {
         }
     }
 
-    /// How long a client may take over each of a TLS handshake, a greeting and the head of a
-    /// request. The default is 10 s.
+    /// Sets how long a client may take to complete a TLS handshake, to send its protocol greeting,
+    /// or to send the head of a request. The timeout applies to each step separately. The default
+    /// is 10 s.
     pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
         Self {
             handshake_timeout,
@@ -111,8 +113,10 @@ impl ServerBuilder {
         }
     }
 
-    /// How long an HTTP or SQS client may be silent between requests, and an AMQP client may leave
-    /// its data unread. The default is 2 minutes. A Kafka client has ten, or this if it is more.
+    /// Sets how long an HTTP or SQS client may be idle between requests, and how long an AMQP
+    /// client may leave the data that is sent to it unread. The default is 2 minutes.
+    ///
+    /// For a Kafka client, the idle timeout is 10 minutes or this value, whichever is longer.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self {
             idle_timeout,
@@ -120,8 +124,8 @@ impl ServerBuilder {
         }
     }
 
-    /// How much AMQP's `x-delayed-message` exchanges hold for one user. Beyond that, the user's
-    /// delayed publishes wait. The default is 1 GiB.
+    /// Sets how many bytes of messages the AMQP `x-delayed-message` exchanges can hold for one
+    /// user. When the limit is reached, that user's delayed publishes wait. The default is 1 GiB.
     pub fn amqp_delayed_bytes(self, amqp_delayed_bytes: u64) -> Self {
         Self {
             amqp_delayed_bytes,
@@ -129,22 +133,22 @@ impl ServerBuilder {
         }
     }
 
-    /// The host and port that Kafka clients are told to connect to. The default is the address that
-    /// each has reached.
+    /// Sets the host and port that Kafka clients are told to connect to. By default, each client is
+    /// given the address on which it reached the server.
     pub fn kafka_advertise(mut self, address: impl Into<String>) -> Self {
         self.kafka.advertised = Some(address.into());
         self
     }
 
-    /// Whether a Kafka client that asks for a missing topic has it made. The default is that it
-    /// does.
+    /// Sets whether a topic is created automatically when a Kafka client requests a topic that does
+    /// not exist. The default is `true`.
     pub fn kafka_auto_create(mut self, creates_topics: bool) -> Self {
         self.kafka.creates_topics = creates_topics;
         self
     }
 
-    /// How many partitions a topic gets that a Kafka client makes with no count of its own. The
-    /// default is one.
+    /// Sets the number of partitions for a topic that a Kafka client creates without specifying a
+    /// partition count. The default is 1.
     pub fn kafka_partitions(mut self, count: u32) -> Self {
         self.kafka.partitions = count;
         self
@@ -205,8 +209,8 @@ impl ServerBuilder {
         )))
     }
 
-    /// Serves `broker` on `listeners`. With no users they must all be on loopback, unless it is
-    /// [`insecure`](Self::insecure).
+    /// Serves `broker` on `listeners`. If the server has no users, all of the listeners must be
+    /// bound to loopback addresses, unless you set [`insecure`](Self::insecure).
     pub fn start(self, broker: &Broker, listeners: Vec<Listener>) -> Result<Server> {
         let definitions = self.definitions.clone();
         let connection_policy = self.into_policy(broker, &listeners)?;

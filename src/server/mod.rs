@@ -1,8 +1,9 @@
-//! The network front ends, served by the broker's own shards.
+//! The network front ends, which run on the broker's own shards.
 //!
-//! A front end translates between its protocol and the [`Broker`] handle, and holds no delivery
-//! logic. Every shard accepts on every listener, and new connections go to the shards in turn. A
-//! native connection may move once more, to the shard of the first topic that it opens.
+//! A front end translates between its protocol and the [`Broker`] handle, and contains no delivery
+//! logic. Every shard accepts connections on every listener, and new connections are assigned to
+//! the shards in round-robin order. A native connection may move one more time, to the shard of the
+//! first topic that it opens.
 //!
 //! ```
 //! use tolva::Broker;
@@ -82,8 +83,8 @@ use crate::model::error::Result;
 /// How long a stop waits for requests that are under way.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Running front ends, which keep their broker open. Dropping it stops them, and does not wait for
-/// their requests.
+/// A set of running front ends, which keep their broker open. Dropping the server stops the front
+/// ends without waiting for requests that are in progress.
 #[must_use = "the front ends stop when it is dropped"]
 pub struct Server {
     /// Nothing is ever sent on either channel: each signals by disconnecting.
@@ -103,20 +104,21 @@ enum Deployment {
 }
 
 impl Server {
-    /// Starts to describe a server with users or limits of its own.
+    /// Returns a builder for a server. Use the builder to configure users or limits.
     pub fn builder() -> ServerBuilder {
         ServerBuilder::default()
     }
 
-    /// Serves `broker` to anyone on `listeners`, which must all be on loopback.
+    /// Serves `broker` on `listeners` without authentication. All of the listeners must be bound to
+    /// loopback addresses.
     pub fn start(broker: &Broker, listeners: Vec<Listener>) -> Result<Self> {
         Self::builder().start(broker, listeners)
     }
 
-    /// Replaces the users of a server that has some. One that is removed or changed loses its
-    /// connections.
+    /// Replaces the users of a server that already has users. The server closes the connections of
+    /// any user that is removed or changed.
     ///
-    /// An empty set is refused, and the old one stays in force.
+    /// An empty set of users is rejected, and the previous users remain in effect.
     pub fn set_users(&self, users: &Users) -> Result<()> {
         self.connection_policy.replace_users(users)?;
         match &self.deployment {
@@ -210,8 +212,8 @@ impl Server {
         })
     }
 
-    /// Stops accepting, ends long polls, and waits up to 5 s for the requests that are under way.
-    /// The broker runs on.
+    /// Stops accepting connections, ends long polls, and waits up to 5 s for requests that are in
+    /// progress. The broker keeps running.
     pub fn stop(self) {
         self.stop_within(GRACE);
     }

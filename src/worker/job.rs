@@ -9,7 +9,7 @@ use crate::model::limits::MAX_DELAY_MS;
 use crate::model::receipt::{Nack, Verdict};
 use crate::model::stored::StoredMessage;
 
-/// A message that a handler is given. It dereferences to the [`StoredMessage`].
+/// The message that is passed to a handler. It dereferences to the [`StoredMessage`].
 #[derive(Clone, Debug)]
 pub struct Job {
     pub(super) message: StoredMessage,
@@ -17,7 +17,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// Which attempt this is, counted from 1.
+    /// The number of this delivery attempt. The first attempt is 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
@@ -31,18 +31,19 @@ impl Deref for Job {
     }
 }
 
-/// Why a handler failed. `?` turns any error into a transient one.
+/// The reason why a handler failed. The `?` operator converts any error into a transient failure.
 #[derive(Clone, Debug)]
 pub struct Failure(pub(super) Verdict);
 
 impl Failure {
-    /// Another attempt may succeed, so the message is retried after the group's backoff. It counts
-    /// toward the breaker.
+    /// Creates a failure for which another attempt may succeed. The message is retried after the
+    /// group's backoff. The failure counts toward the worker's circuit breaker.
     pub fn transient(reason: impl Display) -> Self {
         Self::nack(Nack::retry(), reason)
     }
 
-    /// A transient failure that is retried after `delay`, in place of the backoff.
+    /// Creates a transient failure for which the message is retried after `delay`, instead of after
+    /// the group's backoff.
     pub fn retry_after(delay: Duration, reason: impl Display) -> Self {
         Self::nack(
             Nack::retry().delay(delay.min(Duration::from_millis(MAX_DELAY_MS))),
@@ -50,8 +51,8 @@ impl Failure {
         )
     }
 
-    /// The message itself is the problem, so it is dead-lettered at once. It does not count toward
-    /// the breaker.
+    /// Creates a failure that is caused by the message itself. The message is dead-lettered
+    /// immediately. The failure does not count toward the worker's circuit breaker.
     pub fn permanent(reason: impl Display) -> Self {
         Self::nack(Nack::permanent(), reason)
     }

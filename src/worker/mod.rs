@@ -1,12 +1,13 @@
-//! Runs a handler over a group's messages, embedded or through a client, and does the rest of a
-//! consumer's work.
+//! Runs a handler for each message of a group, and takes care of receiving, renewing leases and
+//! settling. It works with an embedded broker and with a client.
 //!
 //! A running worker has one handler loop for each unit of concurrency, and one thread that renews
-//! their leases. A loop leases a message, handles it and settles it. Each is a future: the blocking
-//! form gives each a thread, and the async form polls them all.
+//! the leases of all loops. A loop leases a message, handles it and settles it. Each loop is a
+//! future. The blocking form runs each loop on its own thread, and the async form polls all of the
+//! loops.
 //!
-//! A loop whose handler is [quick](pace) receives as `recv` does, from messages that are fetched
-//! ahead. Any other loop asks the broker for one message at a time.
+//! A loop whose handler is [quick](pace) receives prefetched messages, as `recv` does. Any other
+//! loop requests one message at a time from the broker.
 
 mod breaker;
 mod handler_loop;
@@ -40,11 +41,13 @@ use crate::model::limits;
 
 const MAX_CONCURRENCY: u64 = 1000;
 
-/// Calls a handler for each message of a queue or group, whose `worker` method makes one.
+/// Calls a handler for each message of a queue or group. To create a worker, call the `worker`
+/// method of the queue or group.
 ///
-/// A message is acked when its handler returns `Ok`, and nacked when it returns a [`Failure`] or
-/// panics. Its lease is renewed for as long as the handler runs. A server that is out of reach is
-/// waited for, and so is a partition that is fenced off.
+/// The worker acks a message when the handler returns `Ok`, and nacks it when the handler returns a
+/// [`Failure`] or panics. The worker renews the lease for as long as the handler runs. If the
+/// server is unreachable or a partition is fenced off, the worker waits until it is available
+/// again.
 ///
 /// ```
 /// use tolva::{Broker, Message, QueueConfig};
@@ -88,23 +91,26 @@ impl Worker {
         }
     }
 
-    /// How many messages are handled at once, from 1, which is the default, to 1,000.
+    /// Sets how many messages are handled at the same time. The range is 1 to 1,000, and the
+    /// default is 1.
     pub fn concurrency(mut self, handlers: usize) -> Self {
         self.concurrency = handlers;
         self
     }
 
     /// Configures the circuit breaker. After this many consecutive transient `failures`, the worker
-    /// takes no message for `pause`. Then it tries one message: a success ends the pause, and a
-    /// failure repeats it. The default is 10 failures and 5 s. `None` turns the breaker off.
+    /// stops receiving messages for the duration `pause`. It then tries one message. If that
+    /// message succeeds, the worker resumes. If it fails, the worker pauses again.
+    ///
+    /// The default is 10 failures and a pause of 5 s. Pass `None` to disable the breaker.
     pub fn breaker(mut self, failures: impl Into<Option<u32>>, pause: Duration) -> Self {
         self.breaker = Breaker::new(failures.into(), pause);
         self
     }
 
     /// Calls `handler` on new threads until [`stop`](Self::stop) is called or a permanent error
-    /// occurs, such as a deleted queue. It returns once the running handlers have ended and their
-    /// results are confirmed.
+    /// occurs, for example because the queue was deleted. The call returns after the running
+    /// handlers have finished and their results are confirmed.
     pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
         let context = self.start()?;
         let handler = &handler;
@@ -125,9 +131,11 @@ impl Worker {
         })
     }
 
-    /// The async form of [`run`](Self::run), for any executor. The handlers share the task that
-    /// awaits it, so one with much to compute should spawn that. Cancelling it drops the running
-    /// handlers, which nacks their messages.
+    /// The async form of [`run`](Self::run), which works on any executor.
+    ///
+    /// All handlers run in the task that awaits this call, so a handler should spawn any
+    /// CPU-intensive work separately. Cancelling the call drops the running handlers, which nacks
+    /// their messages.
     pub async fn run_async<F>(&self, handler: impl Fn(Job) -> F) -> Result<()>
     where
         F: Future<Output = Result<(), Failure>>,
@@ -137,8 +145,8 @@ impl Worker {
         join_all(loops).await.into_iter().collect()
     }
 
-    /// Permanently stops this worker and its clones from taking messages. It does not wait, so a
-    /// handler may call it.
+    /// Permanently stops this worker and its clones from receiving messages. The call does not
+    /// wait, so you can call it from a handler.
     pub fn stop(&self) {
         self.control.is_stopped.store(true, Ordering::SeqCst);
         self.control.changed.notify(usize::MAX);

@@ -27,12 +27,12 @@ enum Update {
     End(Result<()>),
 }
 
-/// An archive of a broker as it was at one instant, to be read to its end and given to
-/// [`restore`](crate::restore).
+/// An archive of a broker's state at one point in time. Read the archive to its end to save it, and
+/// pass it to [`restore`](crate::restore) to restore it.
 ///
-/// The broker keeps the files that the archive needs until it has been read or dropped. A segment
-/// that it cannot read does not fail the backup, so look at [`omissions`](Self::omissions) before
-/// you let this backup replace an earlier one.
+/// The broker keeps the files that the archive needs until the archive has been read or dropped.
+/// The backup does not fail if the broker cannot read a segment, so check
+/// [`omissions`](Self::omissions) before you replace an earlier backup with this one.
 ///
 /// ```no_run
 /// # let broker = tolva::Broker::builder().data_dir("data").open()?;
@@ -100,8 +100,9 @@ impl Backup {
         self.progress
     }
 
-    /// The segments that the archive does not have whole, because they are missing, damaged or
-    /// unreadable. The list is complete once the archive has been read to its end.
+    /// Returns the segments that are not completely included in the archive, because they are
+    /// missing, damaged or unreadable. The list is complete only after the archive has been read to
+    /// its end.
     pub fn omissions(&self) -> &[Omission] {
         &self.omissions
     }
@@ -122,7 +123,8 @@ impl Backup {
     }
 }
 
-/// The blocking form of [`chunk_async`](Self::chunk_async). An error wraps an [`Error`].
+/// The blocking form of [`chunk_async`](Self::chunk_async). Each I/O error that it returns wraps an
+/// [`Error`].
 impl io::Read for Backup {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         crate::blocking::block_on(self.fill()).map_err(io::Error::other)?;

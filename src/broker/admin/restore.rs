@@ -8,14 +8,15 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::{DirAccess, LOCK_FILE, PlainDisk};
 use crate::storage::{self, FileName, Omission, Progress};
 
-/// Unpacks a [`Backup`](crate::Backup) into `data_dir`, which must be empty or missing, then
-/// verifies and syncs it.
+/// Unpacks a [`Backup`](crate::Backup) into `data_dir`, then verifies and syncs the restored data.
+/// The directory must be empty or must not exist.
 ///
-/// If it fails, the directory is left as it was. If it is killed, no broker will start there, and
-/// it can be run again.
+/// If the restore fails, the directory is left as it was. If the process is killed during the
+/// restore, no broker will start in that directory, and you can run the restore again.
 ///
-/// A backup with [omissions](crate::Backup::omissions) is restored with those segments damaged, as
-/// they were in the broker that it came from. Each is logged as an error.
+/// If the backup has [omissions](crate::Backup::omissions), the affected segments are damaged in
+/// the restored directory, as they were in the original broker. An error is logged for each of
+/// these segments.
 pub fn restore(
     archive: impl Read,
     data_dir: impl AsRef<Path>,

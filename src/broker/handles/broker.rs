@@ -25,10 +25,11 @@ use crate::partition::Boot;
 use crate::shard::{ShardRef, Shared};
 use crate::shard::{run_at_once, yield_if_due};
 
-/// A running broker.
+/// A handle to a running broker.
 ///
-/// Clones share it, and so does every topic, queue, producer and consumer made from it. It closes
-/// when the last of them is dropped, or on [`close`](Self::close).
+/// All clones of this handle share the same broker, as do all topics, queues, producers and
+/// consumers created from it. The broker closes when the last of these handles is dropped, or when
+/// you call [`close`](Self::close).
 #[derive(Clone)]
 pub struct Broker {
     components: ShardRef<Components>,
@@ -47,18 +48,21 @@ struct Components {
 }
 
 impl Broker {
-    /// Starts to describe a broker. With no data directory, everything is kept in memory.
+    /// Returns a builder for a broker. If you set no data directory, the broker keeps everything in
+    /// memory.
     pub fn builder() -> BrokerBuilder {
         BrokerBuilder::default()
     }
 
-    /// The same broker, seen through another namespace. Each namespace has names of its own. The
-    /// default is `""`, which can also be written `"/"`.
+    /// Returns a handle to the same broker that works in `namespace`. Names in one namespace are
+    /// independent of names in other namespaces. The default namespace is `""`, which can also be
+    /// written `"/"`.
     pub fn namespace(&self, namespace: &str) -> Result<Self> {
         limits::check_namespace(namespace).map(|()| self.within(namespace))
     }
 
-    /// Creates a queue with `config`, or opens it as it is if it exists.
+    /// Creates a queue with `config`. If the queue already exists, opens it without changing its
+    /// settings.
     pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
         match self.open_queue(name) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -69,7 +73,8 @@ impl Broker {
         }
     }
 
-    /// Creates a topic with `config`, or opens it as it is if it exists.
+    /// Creates a topic with `config`. If the topic already exists, opens it without changing its
+    /// settings.
     pub async fn topic_async(&self, name: &str, config: TopicConfig) -> Result<Topic> {
         match self.open_topic(name) {
             Err(_) => {
@@ -80,22 +85,24 @@ impl Broker {
         }
     }
 
-    /// Opens a queue that exists.
+    /// Opens an existing queue.
     pub fn open_queue(&self, name: &str) -> Result<Queue> {
         Queue::of(self.find(name)?.ok_or_else(|| missing("queue", name))?)
     }
 
-    /// Opens a topic that exists. A queue is a topic too.
+    /// Opens an existing topic. Every queue is also a topic, so `name` can be the name of a queue.
     pub fn open_topic(&self, name: &str) -> Result<Topic> {
         self.find(name)?.ok_or_else(|| missing("topic", name))
     }
 
-    /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` topics in name order, starting after the name `after`. Pass `""` to get
+    /// the first page.
     pub fn topics(&self, after: &str, limit: usize) -> Vec<Topic> {
         run_at_once(self.list(after, limit, Some))
     }
 
-    /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` queues in name order, starting after the name `after`. Pass `""` to get
+    /// the first page.
     pub fn queues(&self, after: &str, limit: usize) -> Vec<Queue> {
         run_at_once(self.list_queues(after, limit))
     }
@@ -104,7 +111,8 @@ impl Broker {
         self.list(after, limit, |topic| Queue::of(topic).ok()).await
     }
 
-    /// Creates an exchange with `config`, or opens it as it is if it exists.
+    /// Creates an exchange with `config`. If the exchange already exists, opens it without changing
+    /// its settings.
     pub async fn exchange_async(&self, name: &str, config: ExchangeConfig) -> Result<Exchange> {
         match self.open_exchange(name) {
             Err(_) => Exchange::declare(self, name, |current| Ok(current.unwrap_or(config))).await,
@@ -112,29 +120,34 @@ impl Broker {
         }
     }
 
-    /// Opens an exchange that exists.
+    /// Opens an existing exchange.
     pub fn open_exchange(&self, name: &str) -> Result<Exchange> {
         Exchange::open(self, name)
     }
 
-    /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
+    /// Lists up to `limit` exchanges in name order, starting after the name `after`. Pass `""` to
+    /// get the first page.
     pub fn exchanges(&self, after: &str, limit: usize) -> Vec<Exchange> {
         Exchange::list(self, after, limit)
     }
 
-    /// Runs a transaction, whole or not at all. It goes on to its end if the call is cancelled.
+    /// Runs a transaction atomically. If the call is cancelled, the transaction still runs to
+    /// completion.
     ///
-    /// It fails with [`ErrorKind::Stale`] if a receipt is stale or settled, and with
-    /// [`ErrorKind::Full`] if a topic has no room now. Nothing has changed then.
+    /// The call fails with [`ErrorKind::Stale`] if a receipt is stale or already settled. It fails
+    /// with [`ErrorKind::Full`] if a topic is currently full. In both cases, the transaction
+    /// changes nothing.
     pub async fn transact_async(&self, transaction: Transaction) -> Result<TransactionStatus> {
         transactions::run(self, transaction).await
     }
 
-    /// Makes a transaction durable, and leaves it out of sight until it is committed or rolled back
-    /// by its id.
+    /// Prepares a transaction, which is the first phase of a two-phase commit. The transaction is
+    /// stored durably, but has no visible effect until you commit it by its id. You can also roll
+    /// it back by its id.
     ///
-    /// Its messages keep their room, and its leases do not run out. If it is still in doubt when
-    /// `check_back` says so, its [`TransactionStatus`] is published to that queue.
+    /// While the transaction is prepared, space stays reserved for its messages and its leases do
+    /// not expire. If it is neither committed nor rolled back within the timeout in `check_back`,
+    /// the broker publishes its [`TransactionStatus`] to the queue that `check_back` names.
     pub async fn prepare_async(
         &self,
         transaction: Transaction,
@@ -143,26 +156,28 @@ impl Broker {
         transactions::prepare(self, transaction, check_back).await
     }
 
-    /// Commits a prepared transaction. A repeat gets the first outcome.
+    /// Commits a prepared transaction. Repeating the call returns the result of the first call.
     pub async fn commit_async(&self, id: &str) -> Result<TransactionStatus> {
         transactions::decide(self, id, None, true).await
     }
 
-    /// Rolls a prepared transaction back. That succeeds for an unknown id too, and a prepare that
-    /// comes late then fails.
+    /// Rolls back a prepared transaction. The call also succeeds for an unknown id, and a later
+    /// prepare with that id then fails.
     pub async fn rollback_async(&self, id: &str) -> Result<TransactionStatus> {
         transactions::decide(self, id, None, false).await
     }
 
-    /// What has become of a transaction that is prepared, or that ended in the last five minutes.
+    /// Returns the status of a transaction that is prepared, or that ended in the last five
+    /// minutes.
     pub async fn transaction_status_async(&self, id: &str) -> Result<TransactionStatus> {
         transactions::look_up(self, id, None).await
     }
 
-    /// The prepared transactions with the next `limit` ids after `after`, in order. Start with
-    /// `""`.
+    /// Lists prepared transactions in id order, for up to `limit` ids after the id `after`. Pass
+    /// `""` to get the first page.
     ///
-    /// If several users have prepared one id, all of those are listed together.
+    /// If several users have prepared transactions with the same id, all of these transactions are
+    /// listed on the same page.
     pub async fn prepared_transactions_async(
         &self,
         after: &str,
@@ -171,23 +186,24 @@ impl Broker {
         transactions::list_prepared(self, after, limit).await
     }
 
-    /// The broker's stats. They cost the same with any number of topics.
+    /// Returns the broker's statistics. The cost of the call does not depend on the number of
+    /// topics.
     pub async fn stats_async(&self) -> Result<BrokerStats> {
         stats::of_broker(self.shared()).await
     }
 
-    /// Starts a backup, which holds everything that was confirmed before this call.
+    /// Starts a backup that contains everything that was confirmed before this call.
     ///
-    /// It covers every namespace. For an in-memory topic, it holds only the settings.
+    /// The backup covers every namespace. For an in-memory topic, it contains only the settings.
     pub async fn backup_async(&self) -> Result<Backup> {
         Backup::start(self, std::time::Duration::MAX).await
     }
 
-    /// Stops the broker once all that it has admitted is confirmed and synced. Calls then fail with
-    /// `Closed`.
+    /// Waits until everything that the broker has accepted is confirmed and synced, then stops the
+    /// broker. Later calls fail with `Closed`.
     ///
-    /// It returns the fault if the broker had stopped on one. Leases stay as they are, and run out
-    /// after the restart.
+    /// If a fault had already stopped the broker, this call returns that fault. Closing does not
+    /// end leases: they expire after the restart.
     pub fn close(&self) -> Result<()> {
         match &self.threads {
             Some(threads) => threads.stop(),
@@ -196,7 +212,8 @@ impl Broker {
         self.shared().failure().cloned().map_or(Ok(()), Err)
     }
 
-    /// Waits until the broker is closed or stops on a fault, and returns which.
+    /// Waits until the broker is closed or a fault stops it. The returned error tells you which of
+    /// the two happened.
     pub async fn stopped_async(&self) -> Error {
         self.shared().stopping().await;
         self.shared().stop_reason()

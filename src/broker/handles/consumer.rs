@@ -22,9 +22,10 @@ use crate::storage::SegmentFault;
 /// A lease that has this much already does not go on to other partitions.
 const TOP_UP_BELOW_BYTES: usize = 1 << 20;
 
-/// Receives a group's messages. Any number of consumers, on any threads, share them out.
+/// Receives a group's messages. A group can have any number of consumers, on any threads, and its
+/// messages are divided among them.
 ///
-/// The async calls work on any executor, and lose nothing when they are cancelled.
+/// The async calls work on any executor. Cancelling an async call loses no message.
 #[derive(Debug)]
 pub struct Consumer {
     group: Group,
@@ -79,7 +80,7 @@ impl Consumer {
         }
     }
 
-    /// The next message, or `None` if none comes within `timeout`.
+    /// Waits for the next message. Returns `None` if no message arrives within `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
         if let Some(delivery) = self.take_fetched() {
@@ -114,7 +115,8 @@ impl Consumer {
         }
     }
 
-    /// The async form of [`try_recv`](Self::try_recv). It waits only for the broker to look.
+    /// The async form of [`try_recv`](Self::try_recv). It waits only while the broker checks for a
+    /// ready message.
     pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
         if let Some(delivery) = self.take_fetched() {
             return Ok(Some(delivery));
@@ -125,7 +127,8 @@ impl Consumer {
         Ok(self.deliver(request.await?).next())
     }
 
-    /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
+    /// Like [`lease`](Self::lease), but returns an empty list if no message arrives within
+    /// `timeout`.
     pub fn lease_timeout(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
         match self.try_lease(options)? {
             none if none.is_empty() => {
@@ -149,7 +152,8 @@ impl Consumer {
         }
     }
 
-    /// The async form of [`try_lease`](Self::try_lease). It waits only for the broker to look.
+    /// The async form of [`try_lease`](Self::try_lease). It waits only while the broker checks for
+    /// ready messages.
     pub async fn try_lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
         options.check()?;
         let request = self

@@ -11,8 +11,8 @@ use crate::shard::{GroupHandle, ShardRef, SyncTiming};
 
 /// A leased message. It dereferences to the [`StoredMessage`].
 ///
-/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it
-/// unsettled, as in a panic, is a nack.
+/// The methods that settle a delivery return immediately with a [`Confirm`], which you can wait on
+/// or ignore. Dropping an unsettled delivery, for example during a panic, nacks the message.
 pub struct Delivery {
     group: ShardRef<GroupHandle>,
     offer: Offer,
@@ -38,7 +38,7 @@ impl Delivery {
         &self.offer.message
     }
 
-    /// Which attempt this is, counted from 1.
+    /// The number of this delivery attempt. The first attempt is 1.
     pub fn attempt(&self) -> u32 {
         self.offer.attempt
     }
@@ -70,12 +70,13 @@ impl Delivery {
         }
     }
 
-    /// Whether it came settled, as it does from a group that delivers at most once.
+    /// Whether the message was already settled on delivery, as in an at-most-once group.
     pub fn is_settled(&self) -> bool {
         self.is_settled
     }
 
-    /// Leaves the lease running, to be settled by receipt through a [`Consumer`](crate::Consumer).
+    /// Converts the delivery into its receipt without ending the lease. Use the receipt to settle
+    /// the message later through a [`Consumer`](crate::Consumer).
     pub fn into_receipt(mut self) -> Receipt {
         self.is_settled = true;
         self.receipt()

@@ -18,8 +18,8 @@ use crate::model::message::Message;
 use crate::router::ExchangeState;
 use crate::shard::run_at_once;
 
-/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead
-/// to.
+/// An exchange routes messages to topics. It sends a copy of each message to every topic that its
+/// bindings select, and stores no messages itself.
 ///
 /// ```
 /// use tolva::{Binding, Broker, ExchangeConfig, ExchangeKind, Message, QueueConfig};
@@ -34,12 +34,14 @@ use crate::shard::run_at_once;
 /// # Ok::<(), tolva::Error>(())
 /// ```
 ///
-/// A message that reaches no topic fails with [`ErrorKind::Unroutable`], and one that is invalid
-/// for any of its topics goes to none. Beyond that each copy stands alone: if one topic has no
-/// room, the others still get theirs, and the confirm fails. Give a message a
-/// [`dedupe_key`](Message::dedupe_key) to make publishing it again harmless.
+/// If a message is routed to no topic, the publish fails with [`ErrorKind::Unroutable`]. If a
+/// message is invalid for any of its target topics, no topic receives it. In all other cases the
+/// copies are independent: if one topic is full, the other topics still receive their copies, and
+/// the confirm fails. Give a message a [`dedupe_key`](Message::dedupe_key) so that you can publish
+/// it again without creating duplicates.
 ///
-/// A handle stands for the name, so it goes on working if the exchange is deleted and made again.
+/// A handle refers to the exchange by name, so it keeps working if the exchange is deleted and
+/// created again.
 #[derive(Clone)]
 pub struct Exchange {
     broker: Broker,
@@ -119,7 +121,8 @@ impl Exchange {
         self.look(|exchange| exchange.config.clone())
     }
 
-    /// Replaces the settings of the live exchange. Its kind must stay the same.
+    /// Replaces the exchange's settings while it is in use. You cannot change the kind of the
+    /// exchange.
     pub async fn configure_async(&self, config: ExchangeConfig) -> Result<()> {
         let gone = missing("exchange", &self.name);
         Self::declare(&self.broker, &self.name, |current| {
@@ -129,7 +132,8 @@ impl Exchange {
         .map(drop)
     }
 
-    /// Deletes the exchange, its bindings, and the bindings that lead to it.
+    /// Deletes the exchange, its bindings, and all bindings that have this exchange as their
+    /// target.
     pub async fn delete_async(&self) -> Result<()> {
         self.change(ExchangeDeclaration::NoExchange).await?;
         self.audit("delete");
@@ -142,13 +146,13 @@ impl Exchange {
         tracing::info!(target: "tolva::audit", action, user = self.broker.access().user(), namespace, exchange = &*self.name);
     }
 
-    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it
-    /// is new.
+    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns `true` if
+    /// the binding did not already exist.
     pub async fn bind_async(&self, binding: Binding) -> Result<bool> {
         self.change(ExchangeDeclaration::Binding(binding)).await
     }
 
-    /// Removes the binding that is equal to this one. Returns whether there was one.
+    /// Removes the binding that is equal to `binding`. Returns `true` if such a binding existed.
     pub async fn unbind_async(&self, binding: Binding) -> Result<bool> {
         let was_bound = self.change(ExchangeDeclaration::NoBinding(binding)).await?;
         if was_bound {
@@ -157,7 +161,8 @@ impl Exchange {
         Ok(was_bound)
     }
 
-    /// Up to `limit` bindings that come after `after`, in order of target. Start with `None`.
+    /// Lists up to `limit` bindings, ordered by target, starting after the binding `after`. Pass
+    /// `None` to get the first page.
     pub fn bindings(&self, after: Option<&Binding>, limit: usize) -> Result<Vec<Binding>> {
         let rest = (
             after.map_or(Bound::Unbounded, Bound::Excluded),
@@ -191,7 +196,8 @@ impl Exchange {
         self.look(|exchange| exchange.bindings.size())
     }
 
-    /// The topics that a message would reach now, in order of name. Nothing is published.
+    /// Returns the topics that the message would currently be routed to, in name order. Nothing is
+    /// published.
     pub fn route(&self, routing_key: &str, message: &Message) -> Result<Vec<Topic>> {
         run_at_once(self.route_async(routing_key, message))
     }
@@ -203,18 +209,20 @@ impl Exchange {
         Ok(topics)
     }
 
-    /// Admits a copy to each topic, waiting for room in those whose `overflow` says so.
+    /// Sends a copy of the message to each target topic. If a topic is full and its `overflow`
+    /// setting blocks publishers, the call waits for space.
     pub fn send(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
         block_on(self.send_async(routing_key, message))
     }
 
-    /// Admits a copy to each topic that has room now. If one has none, the confirm fails.
+    /// Sends a copy of the message to each target topic that has space now. If any target topic is
+    /// full, the confirm fails.
     pub fn try_send(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
         block_on(self.admit(routing_key, message, ready(())))
     }
 
-    /// Admits a copy to each topic that has room within `timeout`. If one has none, the confirm
-    /// fails.
+    /// Sends a copy of the message to each target topic that has space within `timeout`. If any
+    /// target topic is still full, the confirm fails.
     pub fn send_timeout(
         &self,
         routing_key: &str,
@@ -226,24 +234,26 @@ impl Exchange {
         }))
     }
 
-    /// The async form of [`send`](Self::send). If it is cancelled, the topics that had room have
-    /// their copies.
+    /// The async form of [`send`](Self::send). If the call is cancelled, the topics that had space
+    /// keep their copies.
     pub async fn send_async(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
         self.admit(routing_key, message, pending::<()>()).await
     }
 
-    /// Returns once every copy is as safe as its topic promises.
+    /// Publishes a message, and waits until every copy is stored with the durability that its topic
+    /// is configured for.
     pub async fn publish_async(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
         self.send_async(routing_key, message).await?.outcome().await
     }
 
-    /// Publishes without waiting for room. It still waits for the confirm.
+    /// Publishes a message without waiting for space in a full topic. The call still waits for the
+    /// confirm.
     pub fn try_publish(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
         self.try_send(routing_key, message)?.wait()
     }
 
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the copies that were admitted may
-    /// yet be stored.
+    /// Publishes a message, and waits for at most `timeout`. If the call fails with
+    /// [`ErrorKind::Timeout`], the copies that were already accepted may still be stored.
     pub fn publish_timeout(
         &self,
         routing_key: &str,

@@ -22,8 +22,8 @@ use crate::shard::{ConsumerGuard, GroupHandle, ShardRef};
 /// How many turns stats wait for a partition that is still indexing its delays.
 const COUNTING_TURNS: u32 = 64;
 
-/// One reader of a topic. It gets every message, and within it one consumer at a time holds a
-/// message.
+/// A consumer group. The group receives every message of its topic, and delivers each message to
+/// one consumer at a time.
 #[derive(Clone)]
 pub struct Group {
     topic: Topic,
@@ -79,7 +79,7 @@ impl Group {
         self.handle.config().delivery == crate::model::config::DeliveryMode::AtMostOnce
     }
 
-    /// A handle for receiving.
+    /// Creates a consumer that receives this group's messages.
     pub fn consumer(&self) -> Result<Consumer> {
         self.topic.require(Right::Consume)?;
         if self.is_position {
@@ -94,19 +94,19 @@ impl Group {
             .map(|()| Consumer::new(self.clone()))
     }
 
-    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only
-    /// some.
+    /// Replaces all of the group's settings while it is in use. To change only some settings, start
+    /// from the value that [`config`](Self::config) returns.
     pub async fn configure_async(&self, config: GroupConfig) -> Result<()> {
         self.edit(|_| config).await
     }
 
-    /// Hands out nothing more until [`resume`](Self::resume). Leases that are out can still be
-    /// settled.
+    /// Stops deliveries until you call [`resume`](Self::resume). Messages that are in flight can
+    /// still be settled.
     pub async fn pause_async(&self) -> Result<()> {
         self.edit(|config| config.paused(true)).await
     }
 
-    /// Ends a pause.
+    /// Resumes deliveries after a pause.
     pub async fn resume_async(&self) -> Result<()> {
         self.edit(|config| config.paused(false)).await
     }
@@ -123,7 +123,8 @@ impl Group {
             .map(drop)
     }
 
-    /// The group's stats. They cost the same at any depth.
+    /// Returns the group's statistics. The cost of the call does not depend on the number of
+    /// messages.
     pub async fn stats_async(&self) -> Result<GroupStats> {
         let parts = self
             .topic
@@ -150,7 +151,7 @@ impl Group {
         Ok(self.topic.ask_all(count).await?.into_iter().sum())
     }
 
-    /// How far the group has come in each partition.
+    /// Returns the group's progress in each partition.
     pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
         self.topic
             .ask_all(operation::GetGroupOffsets {
@@ -159,8 +160,8 @@ impl Group {
             .await
     }
 
-    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It
-    /// changes nothing.
+    /// Lists up to `max_messages` unsettled messages, including leased and delayed messages. The
+    /// call changes nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
         self.browse(from, max_messages, &|_: &StoredMessage| true)
             .await
@@ -193,7 +194,8 @@ impl Group {
         .await
     }
 
-    /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
+    /// Removes all of the group's unsettled messages, including leased messages. Returns the number
+    /// of messages removed.
     pub async fn purge_async(&self) -> Result<u64> {
         self.topic.require(Right::Admin)?;
         self.topic.require(Right::Purge)?;
@@ -220,8 +222,8 @@ impl Group {
         Ok(purged.into_iter().sum()).inspect(|purged| self.audit("purge", *purged))
     }
 
-    /// Has the group start over at `to` in every partition, back or forward. Its leases end, and
-    /// attempts start afresh.
+    /// Moves the group backward or forward to the position `to` in every partition. The group's
+    /// leases end, and attempt counts are reset.
     pub async fn seek_async(&self, to: Position) -> Result<()> {
         self.topic.require(Right::Admin)?;
         let lag = self
@@ -234,7 +236,7 @@ impl Group {
         Ok(())
     }
 
-    /// Seeks in one partition alone.
+    /// Moves the group to the position `to` in one partition only.
     pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
         self.topic.require(Right::Admin)?;
         self.audit(

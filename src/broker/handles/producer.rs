@@ -26,10 +26,12 @@ use crate::shard::{
 
 /// Publishes to one topic or queue.
 ///
-/// A `send` returns as soon as the message is admitted, and gives a [`Confirm`] to wait on later.
-/// Consecutive sends share one write and one sync. A `publish` sends and then waits for the
-/// confirm. Messages that one thread sends to one partition are stored in that order. Each call
-/// takes a [`Message`] or a reference to one.
+/// The `send` methods return as soon as the broker accepts the message. They return a [`Confirm`]
+/// that you can wait on later. Consecutive sends share one write and one sync. The `publish`
+/// methods send the message and then wait for the confirm.
+///
+/// Messages that one thread sends to one partition are stored in the order in which they were sent.
+/// Each method takes a [`Message`] or a reference to a message.
 #[derive(Clone, Debug)]
 pub struct Producer {
     topic: Topic,
@@ -54,7 +56,8 @@ impl Producer {
         }
     }
 
-    /// Admits a message, waiting for room if the topic's `overflow` says so.
+    /// Sends a message without waiting for its confirm. If the topic is full and its `overflow`
+    /// setting blocks publishers, the call waits for space.
     #[inline]
     pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let message = message.borrow();
@@ -62,14 +65,14 @@ impl Producer {
             .or_else(|_| block_on(self.admit(message, Wait::ForRoom)))
     }
 
-    /// Admits a message, or fails with [`ErrorKind::Full`] or [`ErrorKind::RateLimited`] if it
-    /// would have to wait.
+    /// Sends a message if the topic can accept it immediately. Otherwise, the call fails with
+    /// [`ErrorKind::Full`] or [`ErrorKind::RateLimited`].
     pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         block_on(self.try_send_async(message))
     }
 
-    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been
-    /// admitted.
+    /// The async form of [`send`](Self::send). If the call is cancelled, the message has not been
+    /// accepted.
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         self.admit(message.borrow(), Wait::ForRoom).await
     }
@@ -83,8 +86,8 @@ impl Producer {
         self.admit(message.borrow(), Wait::Never).await
     }
 
-    /// Checks that the topic would accept `message` if it had room. Use it to validate a whole
-    /// batch before sending any of it.
+    /// Checks that the topic would accept `message` if there were space for it. Use this method to
+    /// validate a whole batch before you send any of its messages.
     pub fn check(&self, message: &Message) -> Result<()> {
         self.topic.require(Right::Publish)?;
         let state = self.topic.state();

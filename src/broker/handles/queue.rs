@@ -7,10 +7,12 @@ use crate::broker::{Group, Producer, Topic};
 use crate::model::config::QueueConfig;
 use crate::model::error::{Error, ErrorKind, Result};
 
-/// A work queue: a topic that keeps each message until it is settled, and its one group, `default`.
+/// A work queue. A queue is a topic that keeps each message until it is settled, together with a
+/// single group named `default`.
 ///
-/// It dereferences to that [`Group`], which has [`consumer`](Group::consumer),
-/// [`stats`](Group::stats), [`purge`](Group::purge), [`replay`](Group::replay) and the rest.
+/// A `Queue` dereferences to that [`Group`], so you can call [`consumer`](Group::consumer),
+/// [`stats`](Group::stats), [`purge`](Group::purge), [`replay`](Group::replay) and the other group
+/// methods on it.
 #[derive(Clone, Debug)]
 pub struct Queue {
     group: Group,
@@ -40,13 +42,13 @@ impl Queue {
         }
     }
 
-    /// A handle for publishing.
+    /// Creates a producer that publishes to this queue.
     pub fn producer(&self) -> Producer {
         self.topic().producer()
     }
 
-    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only
-    /// some.
+    /// Replaces all of the queue's settings while it is in use. To change only some settings, start
+    /// from the value that [`config`](Self::config) returns.
     pub async fn configure_async(&self, config: QueueConfig) -> Result<()> {
         self.topic()
             .broker()
@@ -55,7 +57,7 @@ impl Queue {
             .map(drop)
     }
 
-    /// Deletes the queue and its messages. Its dead-letter queue stays.
+    /// Deletes the queue and its messages. Its dead-letter queue is not deleted.
     pub async fn delete_async(&self) -> Result<()> {
         self.topic().delete_async().await
     }

@@ -27,7 +27,7 @@ use crate::shard::{PartitionHandle, ShardRef};
 /// How many keys a topic's stats list.
 const HOTTEST_KEYS: usize = 10;
 
-/// A named set of partitions. Each of its groups gets every message.
+/// A topic is a named set of partitions. Each group of the topic receives every message.
 #[derive(Clone)]
 pub struct Topic {
     broker: Broker,
@@ -50,12 +50,13 @@ impl Topic {
         TopicConfig::clone(&self.state().record.config)
     }
 
-    /// A handle for publishing.
+    /// Creates a producer that publishes to this topic.
     pub fn producer(&self) -> Producer {
         Producer::new(self.clone())
     }
 
-    /// Creates a group with `config`, or opens it as it is if it exists.
+    /// Creates a group with `config`. If the group already exists, opens it without changing its
+    /// settings.
     pub async fn group_async(&self, name: &str, config: GroupConfig) -> Result<Group> {
         match self.open_group(name) {
             Err(_) => {
@@ -66,7 +67,7 @@ impl Topic {
         }
     }
 
-    /// Opens a group that exists.
+    /// Opens an existing group.
     pub fn open_group(&self, name: &str) -> Result<Group> {
         let state = self.state();
         state.admission().check_open()?;
@@ -82,7 +83,7 @@ impl Topic {
         ))
     }
 
-    /// All the topic's groups, by name.
+    /// Lists all of the topic's groups in name order.
     pub fn groups(&self) -> Vec<Group> {
         let mut groups: Vec<_> = self
             .state()
@@ -94,11 +95,11 @@ impl Topic {
         groups
     }
 
-    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only
-    /// some.
+    /// Replaces all of the topic's settings while it is in use. To change only some settings, start
+    /// from the value that [`config`](Self::config) returns.
     ///
-    /// Adding partitions moves keys, so a key's new messages may overtake its old ones; this logs a
-    /// warning.
+    /// Adding partitions maps some keys to different partitions, so a key's new messages may be
+    /// delivered before its older messages. The broker logs a warning when you add partitions.
     pub async fn configure_async(&self, config: TopicConfig) -> Result<()> {
         self.broker
             .declare_topic(self.name(), Some(self), |_| Ok(config))
@@ -106,18 +107,19 @@ impl Topic {
             .map(drop)
     }
 
-    /// The topic's stats. They cost the same at any depth.
+    /// Returns the topic's statistics. The cost of the call does not depend on the number of
+    /// messages.
     pub async fn stats_async(&self) -> Result<TopicStats> {
         Ok(self.sum_stats(self.ask_all(operation::GetTopicStats {}).await?))
     }
 
-    /// The offsets that each partition holds.
+    /// Returns the range of offsets that each partition contains.
     pub async fn offsets_async(&self) -> Result<Vec<PartitionOffsets>> {
         self.ask_all(operation::GetOffsets {}).await
     }
 
-    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group,
-    /// and changes nothing.
+    /// Reads up to `max_messages` retained messages from a partition, starting at `from`. Reading
+    /// needs no group and changes nothing.
     pub async fn read_async(
         &self,
         partition: u32,
@@ -142,8 +144,7 @@ impl Topic {
         })
     }
 
-    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one
-    /// message.
+    /// Like [`read_async`](Self::read_async), but waits until there is at least one message.
     pub async fn tail_async(
         &self,
         partition: u32,
@@ -168,8 +169,7 @@ impl Topic {
             .await
     }
 
-    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within
-    /// `timeout`.
+    /// Like [`tail`](Self::tail), but returns an empty page if no message arrives within `timeout`.
     pub fn tail_timeout(
         &self,
         partition: u32,
@@ -187,7 +187,8 @@ impl Topic {
         }
     }
 
-    /// Drops every message, for every group, leased ones too. Returns how many.
+    /// Removes every message for every group, including leased messages. Returns the number of
+    /// messages removed.
     pub async fn purge_async(&self) -> Result<u64> {
         self.require(Right::Admin)?;
         self.require(Right::Purge)?;
@@ -200,8 +201,8 @@ impl Topic {
         Ok(purged)
     }
 
-    /// Deletes the topic, its groups and its messages. Whoever waits on it gets
-    /// [`ErrorKind::NotFound`].
+    /// Deletes the topic, its groups and its messages. Calls that are waiting on the topic fail
+    /// with [`ErrorKind::NotFound`].
     pub async fn delete_async(&self) -> Result<()> {
         self.require(Right::Admin)?;
         let groups = self.groups();

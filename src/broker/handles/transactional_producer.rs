@@ -16,12 +16,13 @@ use crate::model::stored::Published;
 use crate::model::time::to_ms;
 use crate::shard::pack_in_steps;
 
-/// Publishes in transactions that may be larger than memory, and last over many calls. It is what
-/// Kafka's transactional producers use.
+/// Publishes messages in transactions that can span many calls and can be larger than memory.
+/// Kafka's transactional producers use the same mechanism.
 ///
-/// A transaction begins with the first [`send`](Self::send) after a commit or an abort. Until it
-/// ends, groups get nothing from its first message in each partition on, also of other producers.
-/// For one that fits in a single call, [`Broker::transact`] holds up no one.
+/// A transaction begins with the first [`send`](Self::send) after a commit or an abort. Until the
+/// transaction ends, groups cannot read past the point where it first wrote to each partition. This
+/// also delays later messages from other producers. If your transaction fits in a single call, use
+/// [`Broker::transact`], which does not delay other messages.
 pub struct TransactionalProducer {
     broker: Broker,
     id: TransactionalId,
@@ -35,10 +36,11 @@ pub struct TransactionalProducer {
 }
 
 impl Broker {
-    /// Starts a producer with this `id`. An earlier one with the id is fenced off, and its open
-    /// transaction is aborted. So is a transaction that stays open for `timeout`, which may be up to
-    /// 15 minutes. Calls of a producer that is fenced off fail with
-    /// [`ErrorKind::Stale`].
+    /// Starts a transactional producer with this `id`. Any earlier producer with the same id is
+    /// fenced off: its open transaction is aborted, and its calls fail with [`ErrorKind::Stale`].
+    ///
+    /// If a transaction stays open for `timeout`, it is aborted and its producer is fenced off too.
+    /// The timeout can be at most 15 minutes.
     pub async fn transactional_producer_async(
         &self,
         id: &str,
@@ -62,8 +64,9 @@ blocking_forms!(Broker {
 });
 
 impl TransactionalProducer {
-    /// Adds a message to the transaction, waiting for room if its topic says so. If it fails, the
-    /// transaction goes on without that message.
+    /// Adds a message to the transaction. If the topic is full and is configured to block
+    /// publishers, the call waits for space. If the call fails, the transaction continues without
+    /// this message.
     pub async fn send_async(&mut self, topic: &str, message: impl Into<Message>) -> Result<()> {
         let message = message.into();
         let topic = self.broker.open_topic(topic)?;
@@ -108,13 +111,13 @@ impl TransactionalProducer {
         self.failure = self.failure.take().or(outcome.err());
     }
 
-    /// Makes the transaction's messages visible. If one of them could not be stored, it aborts the
-    /// transaction, and returns that error.
+    /// Commits the transaction, which makes its messages visible. If any of the messages could not
+    /// be stored, the call aborts the transaction and returns the error for that message.
     pub async fn commit_async(&mut self) -> Result<()> {
         self.end(true).await
     }
 
-    /// Removes the transaction's messages. No group has seen them.
+    /// Aborts the transaction and removes its messages. No group has seen these messages.
     pub async fn abort_async(&mut self) -> Result<()> {
         self.end(false).await
     }

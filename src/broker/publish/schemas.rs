@@ -81,12 +81,12 @@ impl TopicState {
 }
 
 impl Topic {
-    /// Adds a version of the topic's schema, and returns its number. From then on, a body must fit
-    /// it.
+    /// Adds a version of the topic's schema, and returns the version number. Message bodies that
+    /// are published afterwards must match the schema.
     ///
-    /// It fails with [`ErrorKind::Conflict`] unless it is as compatible with the topic's versions
-    /// as it says. Adding the newest one again changes nothing, so a program can do this at each
-    /// start.
+    /// The call fails with [`ErrorKind::Conflict`] if the schema does not have the compatibility
+    /// that it declares with the topic's existing versions. Adding the newest version again changes
+    /// nothing, so a program can add its schema every time it starts.
     pub async fn add_schema_async(&self, schema: Schema) -> Result<u32> {
         self.add_schema_as(None, schema).await
     }
@@ -125,7 +125,8 @@ impl Topic {
             .collect()
     }
 
-    /// One version of the topic's schema, such as the one that a message carries.
+    /// Returns one version of the topic's schema, for example the version that is recorded in a
+    /// message.
     pub fn schema(&self, version: u32) -> Result<SchemaVersion> {
         self.state()
             .record
@@ -134,15 +135,15 @@ impl Topic {
             .map(|version| version.source.clone())
     }
 
-    /// Deletes one version, so that nothing more is published under it. Stored messages keep its
-    /// number.
+    /// Deletes one version of the schema, so that no more messages can be published with that
+    /// version. Stored messages keep their version number.
     pub async fn delete_schema_async(&self, version: u32) -> Result<()> {
         self.change_schemas(SchemaChange::Delete(version))
             .await
             .inspect(|()| self.audit("delete schema", None, 0))
     }
 
-    /// Deletes every version, after which the topic takes any body.
+    /// Deletes every version of the schema. The topic then accepts any message body.
     pub async fn delete_schemas_async(&self) -> Result<()> {
         self.change_schemas(SchemaChange::DeleteAll)
             .await

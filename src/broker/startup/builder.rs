@@ -42,68 +42,79 @@ pub(crate) struct Layout {
 }
 
 impl BrokerBuilder {
-    /// Keeps topics and messages in this directory, which is made if it is missing.
+    /// Stores topics and messages in this directory. The directory is created if it does not exist.
     pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.data_dir = Some(path.into());
         self
     }
 
-    /// Runs one shard on each of these cores. The default is every core that the process may use,
-    /// as far as its cgroup's CPU quota goes, and at most one for each 64 MiB of memory.
+    /// Runs one shard on each of these cores. By default, the broker uses every core that is
+    /// available to the process, with two limits: the CPU quota of the process's cgroup, and one
+    /// shard for each 64 MiB of memory.
     pub fn cores(mut self, cores: impl IntoIterator<Item = usize>) -> Self {
         self.cores = Some(cores.into_iter().collect());
         self
     }
 
-    /// The memory budget for messages and their indexes. The least is 1 MiB.
+    /// Sets the memory budget for messages and their indexes. The minimum is 1 MiB.
     ///
-    /// The default is 512 MiB. With more than eight shards it is 64 MiB for each, up to a quarter
-    /// of the memory that the process may use. Where that is under 1 GiB, it is at most half of it.
+    /// The default is 512 MiB. With more than eight shards, the default grows to 64 MiB per shard,
+    /// but does not grow beyond a quarter of the memory that the process may use. If the process
+    /// may use less than 1 GiB, the default is at most half of that amount.
     pub fn memory_bytes(mut self, bytes: u64) -> Self {
         self.memory_bytes = Some(bytes);
         self
     }
 
-    /// Uses this back end, or fails. The default is io_uring where that can be set up, and epoll
-    /// elsewhere.
+    /// Selects the I/O back end. If that back end is unavailable, the broker fails to open. The
+    /// default is io_uring if it can be set up, and epoll otherwise.
     pub fn io(mut self, backend: IoBackend) -> Self {
         self.io = Some(backend);
         self
     }
 
-    /// How long a shard that has run out of work looks for more before it sleeps, giving way to any
-    /// other thread that wants the core. Longer lowers latency and uses more CPU under light load.
-    /// The most is 10 ms. By default it is 50 µs, and only while work has mostly come that soon.
+    /// Sets how long an idle shard polls for work before it sleeps. While it polls, the shard
+    /// yields to any other thread that needs the core. A longer spin reduces latency, but uses more
+    /// CPU under light load. The maximum is 10 ms.
+    ///
+    /// By default, a shard spins for 50 µs, and only while new work has usually been arriving
+    /// within that time.
     pub fn spin(mut self, spin: Duration) -> Self {
         self.tuning.common.spin = Some(spin);
         self
     }
 
-    /// The most that a partition takes in before the next has its turn, from 1 KiB to 256 KiB. The
-    /// default is 32 KiB. Smaller batches shorten a quiet topic's wait beside a flood, and larger
-    /// ones cost less for each message.
+    /// Sets the maximum number of bytes that one partition accepts before the shard serves the next
+    /// partition. The range is 1 KiB to 256 KiB, and the default is 32 KiB.
+    ///
+    /// Smaller batches reduce the latency of a quiet topic that shares a shard with a very busy
+    /// topic. Larger batches reduce the cost per message.
     pub fn batch_bytes(mut self, bytes: u64) -> Self {
         self.tuning.common.batch_bytes = Some(bytes);
         self
     }
 
-    /// How much of its newest durable messages each shard keeps in memory before it moves them to
-    /// segments, and how much it keeps of those read back. By default the shards share an eighth of
-    /// the memory budget, and they may be given up to a quarter.
+    /// Sets how many bytes of its newest durable messages each shard keeps in memory before it
+    /// moves them to segments. The same size limits the shard's cache of messages that it has read
+    /// back from segments.
+    ///
+    /// By default, the shards share an eighth of the memory budget. The total for all shards can be
+    /// at most a quarter of the budget.
     pub fn ring_bytes(mut self, bytes: u64) -> Self {
         self.tuning.common.ring_bytes = Some(bytes);
         self
     }
 
-    /// The length of each journal file; a segment is four times as long. The default is 16 MiB, or
-    /// less on a small file system. Longer files mean fewer checkpoints, and a longer recovery.
+    /// Sets the size of each journal file. A segment is four times this size. The default is
+    /// 16 MiB, or less on a small file system. With larger files, checkpoints are less frequent but
+    /// recovery takes longer.
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.tuning.common.journal_bytes = Some(bytes);
         self
     }
 
-    /// Gives the shard on `core` settings of its own, over those of the broker and of any earlier
-    /// call.
+    /// Sets the tuning of the shard on `core`. These settings override the broker-wide settings,
+    /// and the settings from any earlier call for the same core.
     pub fn tune_core(mut self, core: usize, tuning: CoreTuning) -> Self {
         self.tuning.per_core.push((core, tuning));
         self
@@ -147,7 +158,7 @@ impl BrokerBuilder {
         })
     }
 
-    /// Starts the shards, and recovers what the data directory holds.
+    /// Starts the shards, and recovers the data that is stored in the data directory.
     pub fn open(self) -> Result<Broker> {
         let (shared, threads) = self.start_shards()?;
         let broker = block_on(boot::start(&shared, random_u64()))?;

@@ -40,7 +40,8 @@ pub(super) fn default_memory_bytes(shards: usize, usable_bytes: u64) -> u64 {
     wanted.min(room).max(SMALLEST_DEFAULT_MEMORY_BYTES)
 }
 
-/// How one core's shard differs from the others. What is not set here is as the broker has it.
+/// Tuning settings for the shard on one core. Any setting that you do not set here has the
+/// broker-wide value.
 ///
 /// ```no_run
 /// use std::time::Duration;
