@@ -60,14 +60,14 @@ pub enum Role {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct ClusterReport {
-    /// That of the node which answers.
+    /// The role of the node that answered the request.
     pub role: Role,
-    /// A lone broker has none.
+    /// The nodes of the cluster. The list is empty for a standalone broker.
     pub nodes: Vec<NodeReport>,
-    /// It rises whenever a node takes over.
+    /// A number that increases whenever a node becomes the primary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epoch: Option<u32>,
-    /// The format that the nodes have agreed on.
+    /// The format version that the nodes have agreed to use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<u32>,
 }
@@ -77,23 +77,24 @@ pub struct ClusterReport {
 #[serde(rename_all = "camelCase")]
 pub struct NodeReport {
     pub id: String,
-    /// Where the other nodes reach it.
+    /// The address at which the other nodes connect to this node.
     pub peer: String,
     pub role: Role,
-    /// About how much it lacks of what the primary has, as that last measured it.
+    /// Approximately how far this node is behind the primary, as last measured by the primary.
     pub lag_bytes: u64,
     /// Whether it lags and makes no progress. Only the primary knows.
     #[serde(skip)]
     pub is_stalled: bool,
-    /// Its release of Tolva, as it was last heard.
+    /// The version of Tolva that this node last reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// How far its clock is ahead of that of the node which answers, if it is reachable.
+    /// How far this node's clock is ahead of the answering node's clock. It is omitted if this node
+    /// is unreachable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_offset_ms: Option<i64>,
-    /// Whether its users, or their secrets or rights, differ from those of the node which answers.
+    /// Whether this node's users, secrets or rights differ from those of the answering node.
     pub users_differ: bool,
-    /// Where Kafka's clients are told to reach it.
+    /// The address that is advertised to Kafka clients for this node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kafka: Option<String>,
 }

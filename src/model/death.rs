@@ -7,13 +7,16 @@ use super::time::WallTime;
 const MAX_DEATHS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub enum DeathCause {
-    /// By a permanent nack.
+    /// A consumer nacked the message permanently.
     Rejected,
+    /// The message used all of its attempts.
     OutOfAttempts,
+    /// The message expired.
     Expired,
+    /// The message was dropped because its queue was full.
     Overflow,
 }
 

@@ -20,23 +20,23 @@ pub struct Error {
 pub enum ErrorKind {
     /// An argument or setting is wrong. Nothing changed.
     Invalid,
-    /// Something is over one of the [`limits`](crate::limits). Nothing changed.
+    /// A size or count exceeds one of the [`limits`](crate::limits). Nothing changed.
     TooLarge,
-    /// The topic, group, partition or exchange does not exist, or no longer does.
+    /// The topic, group, partition or exchange does not exist or has been deleted.
     NotFound,
-    /// The request does not fit what already exists.
+    /// The request conflicts with the current state of a resource.
     Conflict,
-    /// The topic is at its capacity, or has its share of the memory budget. The message was not
-    /// stored.
+    /// The topic is at its capacity, or has used its share of the memory budget. The message was
+    /// not stored.
     Full,
-    /// The topic's publish rate is used up for now. The message was not stored.
+    /// The topic's publish rate limit has been reached. The message was not stored.
     RateLimited,
     /// The message was leased again since this receipt was issued. Nothing changed.
     Stale,
-    /// The time ran out before a confirm came. The operation may still take effect.
+    /// No confirm arrived before the timeout. The operation may still take effect.
     Timeout,
-    /// The data directory's file system is full, or the topic has its share of what is left.
-    /// Consuming goes on, and publishing resumes once there is room.
+    /// The data directory's file system is full, or the topic has used its share of the remaining
+    /// space. Consuming continues, and publishing resumes when space is available.
     DiskFull,
     /// The broker was closed.
     Closed,
@@ -44,8 +44,8 @@ pub enum ErrorKind {
     Failed,
     /// Another broker has the data directory open.
     Locked,
-    /// This machine or this version cannot do it: io_uring is forbidden, or the data is of a newer
-    /// format.
+    /// This machine or this version of Tolva does not support the operation. For example, io_uring
+    /// is forbidden, or the data has a newer format.
     Unsupported,
     /// Stored data is damaged or missing.
     Damaged,
@@ -53,17 +53,19 @@ pub enum ErrorKind {
     Io,
     /// The server cannot be reached. An operation that was under way may have taken effect.
     Unreachable,
-    /// The server has users, and was given no credentials or wrong ones.
+    /// The server requires credentials, and they were missing or wrong.
     Unauthenticated,
-    /// The user has no right to do that. Nothing changed.
+    /// The user lacks the required right. Nothing changed.
     Forbidden,
-    /// No binding of the exchange leads the message to a topic. It was not stored.
+    /// No binding of the exchange routes the message to a topic. The message was not stored.
     Unroutable,
-    /// This node of a cluster cannot serve now, and has reached no primary. Nothing changed.
+    /// This cluster node cannot serve the request now, and could not reach a primary. Nothing
+    /// changed.
     NotPrimary,
     /// The cluster's primary changed during the operation, which may or may not have taken effect.
     OutcomeUnknown,
-    /// A later server gave a code that this version does not know. The message says what is wrong.
+    /// A newer server returned an error code that this version does not know. The error's message
+    /// describes the problem.
     Unknown,
 }
 
@@ -73,7 +75,7 @@ macro_rules! codes {
             #[cfg(feature = "server")]
             pub(crate) const ALL: &[Self] = &[$(Self::$kind),+];
 
-            /// The stable name under which this kind travels over a network.
+            /// The stable code that identifies this kind of error in the network protocols.
             pub fn code(self) -> &'static str {
                 match self {
                     $(Self::$kind => $code,)+

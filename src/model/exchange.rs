@@ -22,14 +22,15 @@ pub enum ExchangeKind {
     Direct,
     /// Every binding matches.
     Fanout,
-    /// A binding's key is a pattern of words between dots, where `*` stands for one word and `#`
-    /// for any number.
+    /// A binding's key is a pattern of words separated by dots, in which `*` matches one word and
+    /// `#` matches any number of words.
     Topic,
-    /// A binding matches if the message has all of its headers, or any of them.
+    /// A binding matches if the message has all of the binding's headers, or any of them, depending
+    /// on `match`.
     Headers,
-    /// Each message goes to one target, and those with equal routing keys to the same one. A
-    /// binding's key is its weight, a whole number from 1. A new target takes only its share of
-    /// the keys from the others.
+    /// Each message goes to one target, and messages with the same routing key go to the same
+    /// target. A binding's key is its weight, a whole number of at least 1. Adding a target moves
+    /// only that target's share of the routing keys.
     ConsistentHash,
 }
 
@@ -40,25 +41,26 @@ pub enum ExchangeKind {
 #[non_exhaustive]
 #[must_use]
 pub struct ExchangeConfig {
-    /// It cannot be changed once the exchange exists.
+    /// The type of the exchange. It cannot be changed after the exchange is created.
     #[serde(rename = "type")]
     pub kind: ExchangeKind,
-    /// The exchange that takes what matches no binding of this one. While it does not exist, it
-    /// takes nothing.
+    /// The exchange that receives the messages that match no binding of this exchange. The setting
+    /// has no effect while the alternate exchange does not exist.
     #[cfg_attr(
         feature = "server",
         schemars(with = "Option<super::json_schema::Name>")
     )]
     pub alternate: Option<String>,
-    /// The header that a consistent-hash exchange hashes in place of the routing key.
+    /// The header that a consistent-hash exchange hashes instead of the routing key.
     #[cfg_attr(
         feature = "server",
         schemars(with = "Option<super::json_schema::Name>")
     )]
     pub hash_header: Option<String>,
-    /// Whether it is deleted when the last of its bindings goes.
+    /// Whether the exchange is deleted when its last binding is removed.
     pub auto_delete: bool,
-    /// Notes that are kept with the exchange, and that the engine does not act on.
+    /// Metadata that is stored with the exchange. The engine does not act on it.
+    #[cfg_attr(feature = "server", schemars(title = "Labels"))]
     pub labels: BTreeMap<String, String>,
 }
 
@@ -96,7 +98,7 @@ impl ExchangeConfig {
     }
 }
 
-/// Where a binding leads.
+/// The target of a binding.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -104,7 +106,7 @@ impl ExchangeConfig {
 pub enum BindingTarget {
     /// A topic or a queue, which stores the message.
     Topic(String),
-    /// An exchange, which routes the message on by the same key.
+    /// An exchange, which routes the message further with the same routing key.
     Exchange(String),
 }
 
@@ -122,14 +124,15 @@ impl BindingTarget {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum HeaderMatch {
-    /// Every one. A binding with no headers then matches every message.
+    /// All of the headers. A binding with no headers then matches every message.
     #[default]
     All,
-    /// At least one.
+    /// At least one of the headers.
     Any,
 }
 
-/// What a binding asks of one header. Values of different types are never equal: `1` is not `"1"`.
+/// The condition that a binding places on one header. Values of different types are never equal:
+/// `1` does not match `"1"`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(
@@ -138,13 +141,13 @@ pub enum HeaderMatch {
 )]
 #[non_exhaustive]
 pub enum HeaderTest {
-    /// It is there, with any value.
+    /// The header is present, with any value.
     Present,
-    /// It is this.
+    /// The header has this Boolean value.
     Bool(bool),
-    /// It is this number.
+    /// The header has this number as its value.
     Int(i64),
-    /// It is this text, or the bytes of it.
+    /// The header has this text as its value, either as text or as bytes.
     Text(String),
 }
 
@@ -160,8 +163,8 @@ macro_rules! test_from {
 
 test_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, &str => Text, String => Text);
 
-/// Says which of an exchange's messages go to a target. It has no name: two that are equal are the
-/// same binding.
+/// A rule that selects which of an exchange's messages go to a target. A binding has no name: two
+/// bindings with equal fields are the same binding.
 ///
 /// ```
 /// use tolva::Binding;
@@ -174,17 +177,19 @@ test_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, &str => Text, Strin
 #[non_exhaustive]
 #[must_use]
 pub struct Binding {
-    /// Where matching messages go. Bindings are in order of this first.
+    /// Where matching messages go. Bindings are sorted by this field first.
     #[serde(flatten)]
     pub target: BindingTarget,
-    /// The routing key for a direct exchange, the pattern for a topic exchange, and the weight for a
-    /// consistent-hash exchange. Other kinds do not look at it.
+    /// The routing key for a direct exchange, the pattern for a topic exchange, and the weight for
+    /// a consistent-hash exchange. Other types of exchange ignore it.
     #[serde(default)]
     pub key: String,
-    /// For a headers exchange alone.
+    /// Only a headers exchange uses this field.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cfg_attr(feature = "server", schemars(title = "BindingHeaders"))]
+    #[cfg_attr(feature = "server", schemars(extend("maxProperties" = MAX_BINDING_HEADERS)))]
     pub headers: BTreeMap<String, HeaderTest>,
-    /// For a headers exchange alone.
+    /// Only a headers exchange uses this field.
     #[serde(default, rename = "match")]
     pub header_match: HeaderMatch,
 }
@@ -202,8 +207,7 @@ impl Binding {
 }
 
 impl Binding {
-    /// A binding with an empty key and no headers, which is the first in order of all that lead to
-    /// `target`.
+    /// A binding with an empty key and no headers. It sorts before every other binding to `target`.
     pub fn new(target: BindingTarget) -> Self {
         Self {
             target,
@@ -231,13 +235,13 @@ impl Binding {
         }
     }
 
-    /// Asks for a header, in place of whatever was asked of that name before.
+    /// Adds a condition on a header. It replaces any earlier condition on the same name.
     pub fn header(mut self, name: impl Into<String>, test: impl Into<HeaderTest>) -> Self {
         self.headers.insert(name.into(), test.into());
         self
     }
 
-    /// Makes one of the headers enough.
+    /// Matches a message that has any of the headers, instead of all of them.
     pub fn match_any(self) -> Self {
         Self {
             header_match: HeaderMatch::Any,
@@ -280,14 +284,14 @@ impl Binding {
     }
 }
 
-/// One copy of a message that went through an exchange. Each copy has an id of its own.
+/// One copy of a message that was routed through an exchange. Each copy has its own id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Routed {
-    /// The topic or queue that has it.
+    /// The topic or queue that stores the copy.
     pub topic: String,
-    /// Where it lies there.
+    /// The id, partition and offset of the copy.
     #[serde(flatten)]
     pub published: Published,
 }

@@ -176,7 +176,7 @@ impl FromStr for MessageId {
         let parse_uuid = || Self::from_uuid(text.parse().ok()?);
         parse().or_else(parse_uuid).ok_or_else(|| {
             Error::invalid(format!(
-                "\"{text:.80}\" is not a message id; use one exactly as returned"
+                "\"{text:.80}\" is not a message id; use an id exactly as it was returned"
             ))
         })
     }

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// The kernel interface that shards use for sockets and files. Both keep every promise.
+/// The kernel interface that shards use for sockets and files. Both interfaces give the same
+/// guarantees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -23,9 +24,9 @@ pub enum IoBackend {
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct IoChoice {
-    /// It is `epoll` if any shard uses that.
+    /// The back end in use. It is `epoll` if any shard uses epoll.
     pub backend: IoBackend,
-    /// Why it was chosen.
+    /// Why this back end was chosen.
     pub reason: String,
 }
 

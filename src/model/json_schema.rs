@@ -47,8 +47,8 @@ strings! {
     Name => {"minLength": 1, "maxLength": MAX_NAME_BYTES, "pattern": PRINTABLE}
     Base64 => {"contentEncoding": "base64", "pattern": BASE64}
     MessageId => {"description": "A message's id, exactly as it was returned."}
-    Receipt => {"description": "A receipt, exactly as a lease returned it."}
-    Cursor => {"description": "The `next` of the page before."}
+    Receipt => {"description": "A receipt, exactly as the lease returned it."}
+    Cursor => {"description": "The `next` value of the previous page."}
 }
 
 /// Matches an object that has all of `fields`. One that is `null` counts as left out.
@@ -64,5 +64,5 @@ pub fn given(fields: &[&str]) -> Value {
 /// A queue has no choice of retention.
 pub fn only_acked(queue_config: &mut Schema) {
     queue_config.ensure_object()["properties"]["retention"] =
-        json!({"type": "string", "enum": [Retention::Acked]});
+        json!({"title": "QueueRetention", "type": "string", "enum": [Retention::Acked]});
 }

@@ -1,4 +1,5 @@
-//! The limits. Going past one is a quick error that names it. A later version may raise them.
+//! Tolva's limits. A request that exceeds a limit fails immediately with an error that names the
+//! limit. A later version may raise these values.
 
 use std::collections::BTreeMap;
 
@@ -6,47 +7,47 @@ use super::error::{Error, ErrorKind, Result};
 
 /// The largest message body.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
-/// The most that one message's headers may take.
+/// The maximum total size of one message's headers.
 pub const MAX_HEADERS_BYTES: usize = 2 << 20;
-/// The most values in them, counting those in lists and tables.
+/// The maximum number of values in one message's headers, including the values in lists and tables.
 pub const MAX_HEADER_VALUES: usize = 128 << 10;
-/// The most that a message's body and headers may take together.
+/// The maximum combined size of a message's body and headers.
 pub const MAX_CONTENT_BYTES: usize = MAX_BODY_BYTES + (64 << 10);
-/// The most that the names and values of a topic's or an exchange's labels may take.
+/// The maximum total size of the names and values of a topic's or an exchange's labels.
 pub const MAX_LABELS_BYTES: usize = 128 << 10;
 /// How deeply lists and tables may nest in a header.
 pub const MAX_HEADER_DEPTH: usize = 32;
 /// The longest name, ordering key, routing key, dedupe key or tenant.
 pub const MAX_NAME_BYTES: usize = 255;
-/// The longest reason kept with a failure. A longer one is cut.
+/// The maximum length of a failure reason. A longer reason is truncated.
 pub const MAX_REASON_BYTES: usize = 1024;
-/// The most messages or receipts in one request.
+/// The maximum number of messages or receipts in one request.
 pub const MAX_BATCH_MESSAGES: usize = 1000;
 /// The most names or bindings on one page of a list.
 pub(crate) const MAX_PAGE_ITEMS: usize = 1000;
-/// The largest request, and the most message bytes in one reply.
+/// The maximum size of a request, and of the messages in one reply.
 pub const MAX_BATCH_BYTES: usize = 32 << 20;
 /// The longest delay or backoff: 365 days.
 pub const MAX_DELAY_MS: u64 = 365 * 24 * 3_600_000;
 /// The longest single lease: 12 hours. A lease can be extended forever.
 pub const MAX_LEASE_MS: u64 = 12 * 3_600_000;
-/// The longest that a network request may wait for messages or for room.
+/// The maximum time that a network request may wait for messages or for space.
 pub const MAX_WAIT_MS: u64 = 60_000;
 /// How long a partition recognises a native client's resent messages: 15 minutes.
 pub(crate) const RESEND_WINDOW_MS: u64 = 15 * 60_000;
-/// How long a finished transaction is known by its id: 5 minutes.
+/// How long the id of a finished transaction is remembered: 5 minutes.
 pub const TRANSACTION_WINDOW_MS: u64 = 5 * 60_000;
-/// The most partitions in a topic.
+/// The maximum number of partitions in a topic.
 pub const MAX_PARTITIONS: u32 = 1024;
-/// The most headers that one binding may ask for.
+/// The maximum number of headers that one binding may match on.
 pub const MAX_BINDING_HEADERS: usize = 64;
-/// The most that their names and text may take.
+/// The maximum total size of the names and text values of one binding's headers.
 pub const MAX_BINDING_HEADERS_BYTES: usize = 4 << 10;
-/// The longest schema, with the names and text of its references.
+/// The maximum size of a schema, including the names and text of its references.
 pub const MAX_SCHEMA_BYTES: usize = 256 << 10;
-/// The most files that may come with a schema.
+/// The maximum number of files that a schema may refer to.
 pub const MAX_SCHEMA_REFERENCES: usize = 256;
-/// The most versions of its schema that a topic keeps.
+/// The maximum number of schema versions that a topic keeps.
 pub const MAX_SCHEMA_VERSIONS: usize = 64;
 /// How deeply a schema, or a body that is checked against one, may nest.
 pub const MAX_SCHEMA_DEPTH: usize = 64;
@@ -112,7 +113,7 @@ pub(crate) fn check_rate(what: &str, per_sec: Option<f64>) -> Result<()> {
 pub(crate) fn check_content(headers: &[u8], body_bytes: usize) -> Result<()> {
     check_size("the list of headers", headers.len(), MAX_HEADERS_BYTES)?;
     if headers.len() + body_bytes > MAX_CONTENT_BYTES {
-        let message = "the body and the headers take more than 16 MiB and 64 KiB together";
+        let message = "the body and the headers together exceed the limit of 16 MiB plus 64 KiB";
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
     // A value takes at least a byte, and many times that once it is decoded.
@@ -125,7 +126,7 @@ pub(crate) fn check_content(headers: &[u8], body_bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// The longest that a transactional producer's transaction may stay open.
+/// The maximum time that a transactional producer's transaction may stay open.
 pub const MAX_TRANSACTION_TIMEOUT_MS: u64 = 15 * 60_000;
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -160,7 +161,7 @@ pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
 pub(crate) fn check_printable(what: &str, name: &str) -> Result<()> {
     if name.contains(char::is_control) {
         return Err(Error::invalid(format!(
-            "the {what} name {name:?} holds a control character; remove it"
+            "the {what} name {name:?} contains a control character; remove it"
         )));
     }
     Ok(())

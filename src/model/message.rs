@@ -153,7 +153,8 @@ impl Message {
         Self::default()
     }
 
-    /// A message whose body is kept elsewhere. The reference is carried as text and never fetched.
+    /// A message whose body is stored elsewhere. Tolva passes the reference on as text and never
+    /// fetches it.
     pub fn from_body_ref(reference: impl Into<String>) -> Self {
         Self {
             body: Body::Reference(reference.into()),
@@ -162,7 +163,8 @@ impl Message {
         }
     }
 
-    /// Messages with one key share a partition, and are delivered one at a time, in order.
+    /// Sets the ordering key. Messages with the same key share a partition, and are delivered one
+    /// at a time, in order.
     pub fn ordering_key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.key = Some(SmallVec::from_slice(key.as_ref()));
         self
@@ -173,14 +175,16 @@ impl Message {
         self.with(|options| options.headers.push((name.into(), value.into())))
     }
 
-    /// A repeat of this key within the topic's dedupe window is not stored, and returns the first
-    /// message's id. Each partition keeps its own keys, so a repeat must have the same ordering key
-    /// or chosen partition, if any.
+    /// Sets the dedupe key. If a message with this key was published within the topic's dedupe
+    /// window, the new message is not stored, and the publish returns the id of the first message.
+    /// Each partition tracks its own keys, so both messages must have the same ordering key or
+    /// explicit partition, if they have one.
     pub fn dedupe_key(self, key: impl AsRef<[u8]>) -> Self {
         self.with(|options| options.dedupe_key = Some(key.as_ref().to_vec()))
     }
 
-    /// Tenants of one queue are served in turn, so that one's backlog does not hold up the others.
+    /// Sets the tenant. A queue delivers to its tenants in turn, so that one tenant's backlog does
+    /// not delay the other tenants.
     pub fn tenant(self, tenant: impl Into<String>) -> Self {
         self.with(|options| options.tenant = Some(tenant.into()))
     }
@@ -190,12 +194,12 @@ impl Message {
         self.with(|options| options.priority = priority)
     }
 
-    /// Holds the message back for this long after it is stored.
+    /// Delays delivery for this long after the message is stored.
     pub fn delay(self, delay: Duration) -> Self {
         self.with(|options| options.due = Some(Due::AfterMs(to_ms(delay))))
     }
 
-    /// Holds the message back until this time.
+    /// Delays delivery until this time.
     pub fn deliver_at(self, time: SystemTime) -> Self {
         self.with(|options| options.due = Some(Due::At(time.into())))
     }
@@ -205,25 +209,25 @@ impl Message {
         self.with(|options| options.ttl_ms = Some(to_ms(ttl)))
     }
 
-    /// The producer's own time for the message, carried along and not acted on.
+    /// Sets the producer's own timestamp. Tolva stores it with the message and does not act on it.
     pub fn timestamp(self, time: SystemTime) -> Self {
         self.with(|options| options.timestamp = Some(time.into()))
     }
 
-    /// Chooses the partition, in place of the ordering key's hash.
+    /// Chooses the partition explicitly, instead of by the hash of the ordering key.
     pub fn partition(self, partition: u32) -> Self {
         self.with(|options| options.partition = Some(partition))
     }
 
-    /// Numbers the message, which makes resending it harmless: a partition stores a producer's
-    /// message only if its number is above all that it has from that producer. A producer's
-    /// messages without a key share a partition.
+    /// Gives the message a sequence number, so that resending it is safe. A partition stores the
+    /// message only if its number is higher than every number that the partition has stored from
+    /// the same producer. All of a producer's messages that have no key go to one partition.
     pub fn sequence(self, producer: u64, number: u64) -> Self {
         self.with(|options| options.sequence = Some(Sequence { producer, number }))
     }
 
-    /// The version of the topic's schema that the body was written for. It is checked against that,
-    /// and not the newest.
+    /// Sets the version of the topic's schema that the body was written for. The body is validated
+    /// against this version instead of the newest.
     pub fn schema_version(self, version: u32) -> Self {
         self.with(|options| options.schema_version = Some(version))
     }
@@ -240,8 +244,8 @@ impl Message {
     }
 }
 
-/// Text or bytes that can be a message's body. Owned values are taken as they are; borrowed ones
-/// are copied.
+/// Text or bytes that can be a message's body. Owned values are used without copying, and borrowed
+/// values are copied.
 pub trait IntoBody {
     /// The body's bytes.
     fn into_body(self) -> Bytes;

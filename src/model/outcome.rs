@@ -42,15 +42,16 @@ impl Appended {
                 Some(first) => Ok(Published::new(self.partition, first, true)),
                 None => Err(Error::new(
                     ErrorKind::Conflict,
-                    "the sequence number is below this producer's latest, and is not one of its \
-                     recent ones; the message was not stored",
+                    "the sequence number is below this producer's latest, and does not match any of \
+                     its recent messages; the message was not stored",
                 )),
             },
         }
     }
 }
 
-/// What a confirm can bring: [`Published`] or `()`. It cannot be implemented for anything else.
+/// The value of a successful confirm: [`Published`] or `()`. The trait cannot be implemented for
+/// other types.
 pub trait Confirmed: Batched {}
 
 impl Confirmed for Published {}
@@ -84,7 +85,7 @@ impl Batched for () {
         }
         Err(Error::new(
             ErrorKind::Stale,
-            "the receipt is stale: its message has been leased again, or is gone",
+            "the receipt is stale: its message has been leased again or no longer exists",
         ))
     }
 }
@@ -92,6 +93,6 @@ impl Batched for () {
 pub fn no_confirm(timeout: std::time::Duration) -> Error {
     Error::new(
         ErrorKind::Timeout,
-        format!("no confirm came in {timeout:?}; the operation may still take effect"),
+        format!("no confirm arrived within {timeout:?}; the operation may still take effect"),
     )
 }

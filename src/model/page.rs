@@ -22,7 +22,7 @@ pub struct Cursor {
 pub struct MessagePage {
     /// The messages.
     pub messages: Vec<StoredMessage>,
-    /// Where the next page starts, unless this was the last.
+    /// Where the next page starts, or `None` on the last page.
     pub next: Option<Cursor>,
 }
 
@@ -54,7 +54,7 @@ impl FromStr for Cursor {
         };
         let invalid = || {
             Error::invalid(format!(
-                "\"{text:.80}\" is not a cursor; use the `next` of the page before"
+                "\"{text:.80}\" is not a cursor; use the `next` value from the previous page"
             ))
         };
         text.split_once('-').and_then(parse).ok_or_else(invalid)

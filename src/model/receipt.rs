@@ -20,7 +20,8 @@ pub struct Token {
 
 codec_struct!(Token { epoch, serial });
 
-/// The proof of a lease. It is good until the message is leased again, also across a restart.
+/// Identifies a lease, and is used to settle the message. A receipt is valid until the message is
+/// leased again, even across a restart.
 ///
 /// It displays as, and parses from, an opaque string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +69,7 @@ impl FromStr for Receipt {
         };
         parse().ok_or_else(|| {
             Error::invalid(format!(
-                "\"{text:.80}\" is not a receipt; use one exactly as a lease returned it"
+                "\"{text:.80}\" is not a receipt; use a receipt exactly as the lease returned it"
             ))
         })
     }
@@ -99,7 +100,7 @@ impl Nack {
         Self::default()
     }
 
-    /// A failure that no retry would fix. The message is dead-lettered at once.
+    /// A failure that a retry would not fix. The message is dead-lettered immediately.
     pub fn permanent() -> Self {
         Self {
             permanent: true,
@@ -111,7 +112,8 @@ impl Nack {
         Self::retry().reason("the consumer dropped it without settling it")
     }
 
-    /// Why it failed. If this was the last attempt, the dead letter carries it.
+    /// Sets the reason for the failure. If this was the last attempt, the reason is stored with the
+    /// dead letter.
     pub fn reason(mut self, reason: impl Into<String>) -> Self {
         let mut reason = reason.into();
         reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
@@ -119,7 +121,7 @@ impl Nack {
         self
     }
 
-    /// Retries after this long, in place of the backoff.
+    /// Retries after this delay, instead of after the group's backoff.
     pub fn delay(mut self, delay: Duration) -> Self {
         self.delay_ms = Some(to_ms(delay));
         self
@@ -161,7 +163,7 @@ impl Verdict {
     }
 }
 
-/// What a lease of several messages asks for.
+/// The options for leasing a batch of messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct LeaseOptions {
@@ -181,7 +183,8 @@ pub struct LeaseOptions {
 }
 
 impl LeaseOptions {
-    /// Asks for up to `max_messages`, one per key, for the group's lease time.
+    /// Leases up to `max_messages` messages, at most one for each ordering key, for the group's
+    /// lease time.
     pub fn new(max_messages: usize) -> Self {
         // A message may take half of a reply, so stopping at half keeps the reply within the whole.
         Self {
@@ -195,14 +198,14 @@ impl LeaseOptions {
         }
     }
 
-    /// Allows a run of up to this many messages of one key, in order. When one of a run fails,
-    /// those after it go back without using an attempt.
+    /// Allows up to this many messages with the same ordering key, in order. If one of them fails,
+    /// the later messages with that key are released without using an attempt.
     pub fn per_key(mut self, per_key: usize) -> Self {
         self.per_key = per_key;
         self
     }
 
-    /// Leases for this long, in place of the group's setting.
+    /// Leases for this long, instead of for the group's lease time.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease_ms = Some(to_ms(lease));
         self

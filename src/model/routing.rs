@@ -37,7 +37,7 @@ pub fn partition_of_key(key: &[u8], partitions: u32) -> u32 {
 
 pub fn no_such_partition(partition: u32, partitions: u32) -> Error {
     Error::invalid(format!(
-        "there is no partition {partition}; the topic has 0 to {}",
+        "there is no partition {partition}; the topic has partitions 0 to {}",
         partitions - 1
     ))
 }

@@ -24,42 +24,44 @@ use super::limits::{self, MAX_SCHEMA_BYTES, MAX_SCHEMA_REFERENCES};
 #[non_exhaustive]
 #[must_use]
 pub struct Schema {
-    /// The language that it is written in.
+    /// The language that the schema is written in.
     pub format: SchemaFormat,
-    /// Its source.
+    /// The source text.
     #[serde(rename = "schema")]
     pub text: String,
-    /// For Protobuf, the message that a body holds. The default is the file's first.
+    /// For Protobuf, the message type of the bodies. The default is the first message type in the
+    /// file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// How it must agree with the topic's earlier versions.
+    /// The compatibility that is required with the topic's earlier versions.
     #[serde(default)]
     pub compatibility: Compatibility,
-    /// The other files that it refers to, directly or through each other.
+    /// The other files that the schema refers to, directly or indirectly.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub references: Vec<SchemaReference>,
 }
 
-/// A file that comes with a [`Schema`], in the same format.
+/// A file that a [`Schema`] refers to. It has the same format as the schema.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct SchemaReference {
-    /// For Protobuf, the path that imports it. For JSON Schema, the URI that a `$ref` in the schema
-    /// itself would give for it. For Avro it is only a label, since types are found by their names.
+    /// For Protobuf, the path by which the file is imported. For JSON Schema, the URI that a `$ref`
+    /// in the main schema would use for the file. For Avro, the name is only a label, because types
+    /// are found by their own names.
     #[cfg_attr(feature = "server", schemars(with = "crate::model::json_schema::Name"))]
     pub name: String,
-    /// Its source.
+    /// The source text.
     #[serde(rename = "schema")]
     pub text: String,
 }
 
-/// A schema that a topic has.
+/// One version of a topic's schema.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct SchemaVersion {
-    /// From 1 up. A topic never uses a number twice.
+    /// The version number, starting at 1. A topic never reuses a number.
     pub version: u32,
     /// The schema as it was added.
     #[serde(flatten)]
@@ -80,7 +82,8 @@ pub enum SchemaFormat {
     Protobuf,
 }
 
-/// How a new version of a schema must agree with the earlier versions that its topic keeps.
+/// The compatibility that a new version of a schema must have with the earlier versions that its
+/// topic keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -91,9 +94,9 @@ pub enum Compatibility {
     Backward,
     /// The earlier versions can read what the new one writes, so producers upgrade first.
     Forward,
-    /// Both.
+    /// Both backward and forward compatibility are required.
     Full,
-    /// Neither is checked.
+    /// Compatibility is not checked.
     None,
 }
 

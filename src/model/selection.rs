@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::ids::MessageId;
 
-/// Which dead letters to replay or discard. The default is all that are there when the call starts.
+/// Selects the dead letters to replay or discard. The default is every dead letter that exists when
+/// the call starts.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Selection {
@@ -20,7 +21,7 @@ impl Selection {
         Self::default()
     }
 
-    /// Only the dead letters with these ids. An id that is not there is skipped.
+    /// Selects only the dead letters with these ids. Unknown ids are ignored.
     pub fn ids(ids: impl IntoIterator<Item = MessageId>) -> Self {
         Self {
             ids: Some(ids.into_iter().collect()),
@@ -28,20 +29,21 @@ impl Selection {
         }
     }
 
-    /// No more than this many, oldest first.
+    /// Selects at most this many dead letters, oldest first.
     pub fn max_messages(mut self, count: u64) -> Self {
         self.max_messages = Some(count);
         self
     }
 
-    /// Takes them from this queue. That is needed only if a dead-letter exchange has led them to
-    /// several, or the group's dead-letter queue has been changed.
+    /// Takes the dead letters from this queue. This is needed only if a dead-letter exchange has
+    /// routed them to several queues, or if the group's dead-letter queue has been changed.
     pub fn in_queue(mut self, name: impl Into<String>) -> Self {
         self.queue = Some(name.into());
         self
     }
 
-    /// No faster than this. The call lasts until the last has gone.
+    /// Limits the number of dead letters processed per second. The call returns after the last one
+    /// is processed.
     pub fn rate_per_sec(mut self, rate: f64) -> Self {
         self.rate_per_sec = Some(rate);
         self

@@ -11,36 +11,39 @@ use super::io::IoChoice;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GroupStats {
-    /// Messages that are due and not leased, those waiting behind their key included.
+    /// Messages that are due and not leased, including those that are blocked behind their ordering
+    /// key.
     pub visible: u64,
-    /// Messages under a lease.
+    /// Messages that are leased.
     pub in_flight: u64,
-    /// Messages waiting out a delay or a backoff.
+    /// Messages that are waiting for a delay or a backoff to end.
     pub delayed: u64,
-    /// Messages on their way to another queue. It stays above 0 while a dead-letter queue is full.
+    /// Messages that are being moved to another queue. The number stays above 0 while a dead-letter
+    /// queue is full.
     pub moving: u64,
-    /// Every message that the group has yet to settle: the sum of the four above.
+    /// All messages that the group has not yet settled: the sum of the visible, in-flight, delayed
+    /// and moving messages.
     pub lag: u64,
     /// How long the oldest visible message has been due, or 0 if there is none.
     pub oldest_visible_age_ms: u64,
-    /// The group's own messages that are now in its dead-letter queue, or on their way there.
+    /// Messages from this group that are now in its dead-letter queue, or are being moved there.
     pub dead_letters: u64,
-    /// The consumers that receive from it: subscriptions, connections that poll, and the library's
-    /// `Consumer` handles.
+    /// The number of consumers: subscriptions, polling connections, and the library's `Consumer`
+    /// handles.
     #[serde(default)]
     pub consumers: u64,
-    /// Counts messages acked.
+    /// The total number of messages acked.
     pub acked: u64,
-    /// Counts failed attempts that were given another.
+    /// The total number of failed attempts that led to a retry.
     pub retries: u64,
-    /// Counts messages given up on, whether they were moved to a dead-letter queue or dropped for
-    /// want of one.
+    /// The total number of messages dead-lettered, including those that were dropped because the
+    /// group has no dead-letter queue.
     pub dead_lettered: u64,
-    /// Counts messages that ran out of time before they were settled.
+    /// The total number of messages that expired before they were settled.
     pub expired: u64,
-    /// Counts messages dropped by `dropOldest` before they were settled.
+    /// The total number of messages that `dropOldest` dropped before they were settled.
     pub dropped: u64,
-    /// Counts messages purged or discarded.
+    /// The total number of messages purged or discarded.
     pub purged: u64,
     /// The state of the topic that the group reads.
     #[serde(skip)]
@@ -75,24 +78,25 @@ impl GroupStats {
 pub struct TopicStats {
     /// Messages retained.
     pub messages: u64,
-    /// The size of their keys, attributes and bodies.
+    /// The size of the keys, attributes and bodies of the retained messages.
     pub bytes: u64,
-    /// What the topic now takes of the memory budget.
+    /// The part of the memory budget that the topic is using.
     pub memory_bytes: u64,
-    /// Counts messages stored.
+    /// The total number of messages stored.
     pub published: u64,
-    /// Counts messages removed for their age or for room, and not by being settled.
+    /// The total number of messages that were removed by an age or size limit, rather than by being
+    /// settled.
     pub evicted: u64,
-    /// Producers now waiting for room.
+    /// Producers that are waiting for space.
     pub blocked_producers: u64,
     /// Partitions that are fenced off, because some of their stored messages cannot be read.
     #[serde(default)]
     pub fenced_partitions: u64,
-    /// Whether publishes are refused because the disk is nearly full, and this topic is among those
-    /// that hold most of it.
+    /// Whether publishes are refused because the disk is nearly full and this topic is among its
+    /// largest users.
     #[serde(default)]
     pub disk_limited: bool,
-    /// The ordering keys published to most in the last few minutes, busiest first.
+    /// The ordering keys with the most publishes in the last few minutes, busiest first.
     pub hottest_keys: Vec<HotKey>,
 }
 
@@ -118,7 +122,8 @@ impl TopicStats {
 pub struct HotKey {
     /// The key, with any bytes that are not UTF-8 replaced.
     pub key: String,
-    /// A lower bound on its recent messages. It halves every minute.
+    /// A lower bound on the number of recent messages with this key. The count is halved every
+    /// minute.
     pub messages: u64,
 }
 
@@ -135,7 +140,7 @@ pub struct PartitionOffsets {
     pub end: u64,
 }
 
-/// How far a group has come in a partition.
+/// A group's progress in one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -146,7 +151,7 @@ pub struct GroupOffsets {
     pub committed: u64,
     /// One past the newest confirmed message's offset.
     pub end: u64,
-    /// The messages that the group has yet to settle.
+    /// The number of messages that the group has not yet settled.
     pub lag: u64,
 }
 
@@ -165,11 +170,12 @@ pub struct BrokerStats {
     pub io: IoChoice,
     /// The memory budget, and its use.
     pub memory: MemoryStats,
-    /// Whether publishes to durable topics are refused for want of disk space.
+    /// Whether publishes to durable topics are refused because the disk is full.
     pub disk_full: bool,
-    /// How far the wall clock has leapt forward, for as long as that pauses expiry. Otherwise 0.
+    /// While a forward jump of the system clock has paused expiry, the size of the jump.
+    /// Otherwise 0.
     pub clock_leap_ms: u64,
-    /// One for each core.
+    /// The state of each shard. There is one shard for each core.
     pub shards: Vec<ShardStats>,
 }
 
@@ -179,9 +185,9 @@ pub struct BrokerStats {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MemoryStats {
-    /// What messages, indexes and requests take now.
+    /// The memory that messages, indexes and requests are using.
     pub used_bytes: u64,
-    /// The most that they may take.
+    /// The maximum memory that messages, indexes and requests may use.
     pub budget_bytes: u64,
 }
 
@@ -191,23 +197,25 @@ pub struct MemoryStats {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ShardStats {
-    /// Its number, from 0.
+    /// The shard's number, starting at 0.
     pub shard: u32,
-    /// The core that it runs on.
+    /// The core that the shard runs on.
     pub core: u32,
-    /// The partitions that it owns.
+    /// The number of partitions that the shard owns.
     pub partitions: u64,
-    /// Those of them that are fenced off, because some of their stored messages cannot be read.
+    /// The number of the shard's partitions that are fenced off, because some of their stored
+    /// messages cannot be read.
     #[serde(default)]
     pub fenced_partitions: u64,
-    /// Counts the time spent on partitions, connections and the disk, and not on looking or waiting
-    /// for work.
+    /// The total time spent working on partitions, connections and the disk. Time spent polling or
+    /// waiting for work is not included.
     pub busy_us: u64,
-    /// Counts steps of work that kept the core for 10 ms or more.
+    /// The total number of steps of work that occupied the core for 10 ms or more.
     pub stalls: u64,
-    /// What its partitions take of the memory budget.
+    /// The part of the memory budget that the shard's partitions are using.
     pub memory_bytes: u64,
-    /// Counts searches for a group's next message that stopped for lack of memory to index more.
+    /// The total number of searches for a group's next message that stopped because there was no
+    /// memory to index more messages.
     #[serde(default)]
     pub index_shortages: u64,
 }

@@ -9,13 +9,13 @@ use super::time::WallTime;
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub enum MessageState {
-    /// It is delivered when its turn comes.
+    /// The message is waiting to be delivered.
     Ready,
-    /// A consumer holds it.
+    /// A consumer has leased the message.
     Leased,
-    /// It waits out a delay or a backoff.
+    /// The message is waiting for a delay or a backoff to end.
     Delayed,
-    /// It waits for an earlier message with its ordering key.
+    /// The message is waiting for an earlier message with the same ordering key.
     Blocked,
 }
 

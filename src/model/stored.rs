@@ -12,16 +12,16 @@ use super::message::Message;
 use super::packed::{Attributes, Packed};
 use super::time::{Time, WallTime};
 
-/// What a confirmed publish tells its producer.
+/// The result of a confirmed publish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Published {
-    /// The message's id. For a duplicate, the first message's.
+    /// The message's id. For a duplicate, this is the id of the first message.
     pub id: MessageId,
     /// The partition that holds the message.
     pub partition: u32,
-    /// The message's place in that partition.
+    /// The message's offset in the partition.
     pub offset: u64,
     /// True if an earlier message had the same dedupe key or sequence, and this one was not stored.
     pub duplicate: bool,
@@ -94,7 +94,7 @@ impl StoredMessage {
         self.partition.index
     }
 
-    /// The message's place in that partition.
+    /// The message's offset in the partition.
     pub fn offset(&self) -> u64 {
         self.offset.0
     }
@@ -144,19 +144,19 @@ impl StoredMessage {
         self.attributes().timestamp.map(Into::into)
     }
 
-    /// The exchange that the message was published to, if it was. Those that it passed through
-    /// later are not kept.
+    /// The exchange that the message was published to, if any. Exchanges that it passed through
+    /// afterwards are not recorded.
     pub fn exchange(&self) -> Option<&str> {
         self.attributes().exchange
     }
 
-    /// The key that it was published to that exchange with.
+    /// The routing key that the message was published with.
     pub fn routing_key(&self) -> Option<&str> {
         self.attributes().routing_key
     }
 
-    /// The version of its topic's schema that the body was found to fit. A dead letter keeps that
-    /// of its source.
+    /// The version of the topic's schema that the body was validated against. A dead letter keeps
+    /// the version from its source topic.
     pub fn schema_version(&self) -> Option<u32> {
         self.attributes().schema_version
     }
@@ -206,21 +206,22 @@ impl fmt::Debug for StoredMessage {
     }
 }
 
-/// What a message gains when it is dead-lettered.
+/// The details that are added to a message when it is dead-lettered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeadLetter {
-    /// The topic or queue that it came from.
+    /// The topic or queue that the message came from.
     pub source: String,
-    /// The group that failed it.
+    /// The group in which the message failed.
     pub group: String,
-    /// The last nack's reason, or what the broker saw: an expired lease, a used-up budget, expiry.
+    /// The reason given with the last nack, or the broker's own reason, such as an expired lease or
+    /// an expired message.
     pub reason: String,
-    /// The attempts that it used.
+    /// The number of delivery attempts.
     pub attempts: u32,
-    /// When it was first delivered, if it ever was.
+    /// When the message was first delivered, or `None` if it was never delivered.
     pub first_attempt_at: Option<SystemTime>,
-    /// When it was given up on.
+    /// When the message was dead-lettered.
     pub dead_lettered_at: SystemTime,
     /// Where a replay returns it to.
     pub(crate) home: (PartitionId, GroupId),

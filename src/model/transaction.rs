@@ -11,7 +11,8 @@ use super::receipt::Receipt;
 use super::stored::Published;
 use super::time::to_ms;
 
-/// Acks and publishes, on any topics, that take effect whole or not at all.
+/// Acks and publishes, on any topics, that take effect atomically: either all of them do, or none
+/// does.
 ///
 /// ```
 /// # #[cfg(feature = "engine")] {
@@ -39,13 +40,13 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// A transaction with nothing in it yet.
+    /// An empty transaction.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Names it, so that a repeat within five minutes gets the first outcome. One that is prepared
-    /// must have an id.
+    /// Sets the transaction's id. If the same id is used again within five minutes, the second call
+    /// returns the result of the first. A prepared transaction must have an id.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.id = Some(id.into());
         self
@@ -84,8 +85,8 @@ pub fn check_id(id: &str) -> Result<()> {
     limits::check_name("transaction's", id)
 }
 
-/// When and where to ask about a prepared transaction that has been neither committed nor rolled
-/// back.
+/// When and where to publish a check-back message about a prepared transaction that has been
+/// neither committed nor rolled back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct CheckBack {
@@ -93,7 +94,8 @@ pub struct CheckBack {
     pub(crate) queue: String,
 }
 
-/// After a minute, on the queue `transactions.in-doubt`.
+/// The default publishes the check-back message after one minute, to the queue
+/// `transactions.in-doubt`.
 impl Default for CheckBack {
     fn default() -> Self {
         Self {
@@ -104,7 +106,7 @@ impl Default for CheckBack {
 }
 
 impl CheckBack {
-    /// Asks once the transaction has been prepared for this long.
+    /// Publishes the check-back message when the transaction has been prepared for this long.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self {
             timeout_ms: to_ms(timeout),
@@ -112,7 +114,7 @@ impl CheckBack {
         }
     }
 
-    /// Asks on this queue, which is made if it is missing.
+    /// Publishes the check-back message to this queue, which is created if it does not exist.
     pub fn queue(self, queue: impl Into<String>) -> Self {
         Self {
             queue: queue.into(),
@@ -121,47 +123,48 @@ impl CheckBack {
     }
 }
 
-/// How far a transaction has come.
+/// The state of a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum TransactionState {
-    /// Durable and invisible, until it is committed or rolled back.
+    /// The transaction is durable, but has no visible effect until it is committed.
     Prepared,
-    /// All of it has taken effect.
+    /// All of the transaction has taken effect.
     Committed,
-    /// None of it has.
+    /// None of the transaction has taken effect.
     RolledBack,
 }
 
-/// What has become of a transaction. As JSON, it is also the body of a check-back message.
+/// The status of a transaction. Its JSON form is also the body of a check-back message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TransactionStatus {
-    /// The id that its caller gave it.
+    /// The id that the caller gave the transaction.
     #[serde(rename = "transactionId")]
     pub id: Option<String>,
     /// The user that the id belongs to, on a server that has users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// How far it has come.
+    /// The state of the transaction.
     pub state: TransactionState,
-    /// Since when, in milliseconds after the Unix epoch.
+    /// When the transaction entered this state, in milliseconds since the Unix epoch.
     pub since_ms: u64,
-    /// The queues and topics that it publishes to.
+    /// The queues and topics that the transaction publishes to.
     pub publishes_to: Vec<String>,
-    /// How many messages it publishes.
+    /// The number of messages that the transaction publishes.
     #[serde(default)]
     pub message_count: u64,
-    /// The queues and topics that it acks on.
+    /// The queues and topics in which the transaction acks messages.
     pub acks_on: Vec<String>,
-    /// Once it is committed, an entry for each message in the order given. `None` is for one whose
-    /// topic has been deleted, or lives in memory and has been through a restart, since the
-    /// transaction was prepared.
+    /// After the commit, one entry for each published message, in the order given. An entry is
+    /// `None` if, after the transaction was prepared, the message's topic was deleted, or the topic
+    /// is in memory only and the broker restarted.
     pub results: Vec<Option<Published>>,
-    /// True if an earlier call had brought it this far, and this one changed nothing.
+    /// True if an earlier call had already put the transaction in this state, so that this call
+    /// changed nothing.
     pub duplicate: bool,
 }

@@ -19,7 +19,6 @@ const MAX_STEPS: u64 = 100;
 /// How long a nacked message waits. The default starts at 1 s and doubles up to 10 minutes, with a
 /// jitter of 0.2.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
 #[serde(untagged, rename_all_fields = "camelCase", try_from = "Fields")]
 #[non_exhaustive]
 #[must_use]
@@ -29,14 +28,14 @@ pub enum Backoff {
     Exponential {
         /// The wait after the first failure.
         initial_ms: u64,
-        /// What each further failure multiplies it by.
+        /// Each further failure multiplies the wait by this factor.
         factor: f64,
         /// The longest wait.
         max_ms: u64,
-        /// From 0 to 1: the share by which a wait is made shorter or longer at random.
+        /// The largest fraction by which a wait is randomly shortened or lengthened, from 0 to 1.
         jitter: f64,
     },
-    /// A wait for each failure in turn. The last one repeats.
+    /// A fixed wait for each failure, in order. The last value is used for all later failures.
     #[non_exhaustive]
     Steps {
         /// The waits.
@@ -56,7 +55,7 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    /// Retries at once.
+    /// Retries immediately.
     pub fn none() -> Self {
         Self::steps([Duration::ZERO])
     }
@@ -71,7 +70,7 @@ impl Backoff {
         }
     }
 
-    /// Has an exponential backoff grow by this factor. Steps stay as they are.
+    /// Sets the growth factor of an exponential backoff. It has no effect on a list of steps.
     pub fn factor(mut self, by: f64) -> Self {
         if let Self::Exponential { factor, .. } = &mut self {
             *factor = by;
@@ -79,7 +78,7 @@ impl Backoff {
         self
     }
 
-    /// Gives an exponential backoff this jitter, from 0 to 1. Steps stay as they are.
+    /// Sets the jitter of an exponential backoff, from 0 to 1. It has no effect on a list of steps.
     pub fn jitter(mut self, share: f64) -> Self {
         if let Self::Exponential { jitter, .. } = &mut self {
             *jitter = share;
@@ -87,7 +86,7 @@ impl Backoff {
         self
     }
 
-    /// Waits each of `steps` in turn, and repeats the last.
+    /// Waits for each of `steps` in order. The last step is used for all later failures.
     pub fn steps(steps: impl IntoIterator<Item = Duration>) -> Self {
         Self::Steps {
             steps_ms: steps.into_iter().map(to_ms).collect(),
@@ -160,17 +159,41 @@ impl Backoff {
     "anyOf": (["initialMs", "factor", "maxMs", "jitter"].map(|other| given(&["stepsMs", other])))
 })))]
 struct Fields {
+    /// The wait after the first failure.
     #[cfg_attr(feature = "server", schemars(range(max = limits::MAX_DELAY_MS)))]
     initial_ms: Option<u64>,
+    /// Each further failure multiplies the wait by this factor.
     #[cfg_attr(feature = "server", schemars(range(min = 1), extend("default" = FACTOR)))]
     factor: Option<f64>,
+    /// The longest wait.
     #[cfg_attr(feature = "server", schemars(range(max = limits::MAX_DELAY_MS)))]
     max_ms: Option<u64>,
+    /// The largest fraction by which a wait is randomly shortened or lengthened.
     #[cfg_attr(feature = "server", schemars(range(min = 0, max = 1), extend("default" = JITTER)))]
     jitter: Option<f64>,
+    /// The wait after each failure, in order. The last value is used for all later failures.
     #[cfg_attr(feature = "server", schemars(length(min = 1, max = MAX_STEPS)))]
     #[cfg_attr(feature = "server", schemars(inner(range(max = limits::MAX_DELAY_MS))))]
     steps_ms: Option<Vec<u64>>,
+}
+
+/// Requests and replies share one schema, so that a client can send back the backoff that it read.
+#[cfg(feature = "server")]
+impl schemars::JsonSchema for Backoff {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Backoff".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let description = "How long a nacked message waits before its next attempt. Give either \
+            `stepsMs`, or any of the other fields for an exponential backoff. A `PATCH` merges these \
+            fields into the current backoff. To change its kind with a `PATCH`, also set the fields \
+            of the current kind to `null`.";
+        let mut schema = <Fields as schemars::JsonSchema>::json_schema(generator);
+        schema.insert("description".to_owned(), description.into());
+        schema.remove("required");
+        schema
+    }
 }
 
 impl TryFrom<Fields> for Backoff {
@@ -187,7 +210,9 @@ impl TryFrom<Fields> for Backoff {
             } => Ok(Self::Steps { steps_ms }),
             Fields {
                 steps_ms: Some(_), ..
-            } => Err("a backoff has either stepsMs, or initialMs, factor, maxMs and jitter"),
+            } => Err(
+                "a backoff has either stepsMs or the exponential fields (initialMs, factor, maxMs and jitter), not both",
+            ),
             Fields {
                 initial_ms,
                 factor,

@@ -9,7 +9,7 @@ use crate::model::error::{Error, Result};
 use crate::model::limits;
 use crate::model::time::WallTime;
 
-/// Whether a message may be delivered twice, or lost.
+/// The delivery guarantee: whether a message may be delivered twice or may be lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -18,26 +18,28 @@ pub enum DeliveryMode {
     /// A message is delivered until it is acked or dead-lettered.
     #[default]
     AtLeastOnce,
-    /// A message is settled, durably, before it is delivered.
+    /// A message is durably settled before it is delivered.
     AtMostOnce,
 }
 
-/// Which messages must wait for which.
+/// The order in which messages are delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Order {
-    /// A key's next message waits until the one before is acked or dead-lettered.
+    /// A message is not delivered until the previous message with the same ordering key is acked or
+    /// dead-lettered.
     #[default]
     Key,
-    /// Every message waits for the one before. The topic must have one partition.
+    /// A message is not delivered until the previous message is settled. The topic must have one
+    /// partition.
     Total,
     /// No message waits for another.
     None,
 }
 
-/// A place in a partition.
+/// A position in a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -45,12 +47,15 @@ pub enum Order {
 pub enum Position {
     /// The oldest retained message.
     #[default]
+    #[cfg_attr(feature = "server", schemars(title = "NamedPosition"))]
     Earliest,
     /// After the newest message.
     Latest,
     /// The first message at or after this offset.
+    #[cfg_attr(feature = "server", schemars(title = "OffsetPosition"))]
     Offset(u64),
     /// The first message stored at or after this many milliseconds since the Unix epoch.
+    #[cfg_attr(feature = "server", schemars(title = "TimePosition"))]
     TimeMs(u64),
 }
 
@@ -64,12 +69,13 @@ impl From<SystemTime> for Position {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeadLetterTarget {
-    /// `<queue>.dlq` or `<topic>.<group>.dlq`. A group's settings, read back, give that name.
+    /// The queue `<queue>.dlq` or `<topic>.<group>.dlq`. When you read a group's settings, they
+    /// contain this name.
     #[default]
     Default,
-    /// This queue. If it is missing when first needed, it is made.
+    /// The named queue. It is created when it is first needed, if it does not exist.
     Queue(String),
-    /// Nowhere: they are dropped and counted.
+    /// Failed messages are dropped and counted.
     Drop,
 }
 
@@ -105,23 +111,26 @@ impl<'de> Deserialize<'de> for DeadLetterTarget {
     }
 }
 
-/// An exchange that a group's failed messages are routed through. One that reaches no topic is
-/// dropped and counted.
+/// An exchange through which a group's failed messages are routed. A message that is not routed to
+/// any topic is dropped and counted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 #[must_use]
 pub struct DeadLetterExchange {
-    /// It need not exist. The empty name leads to the topic that the routing key names.
+    /// The name of the exchange, which does not have to exist. The empty name routes a message to
+    /// the topic that its routing key names.
     #[cfg_attr(feature = "server", schemars(length(max = limits::MAX_NAME_BYTES)))]
     #[cfg_attr(
         feature = "server",
         schemars(pattern(crate::model::json_schema::PRINTABLE))
     )]
     pub name: String,
-    /// Replaces the message's own, which is the name of its topic if it came through no exchange.
+    /// Replaces the message's own routing key. For a message that was not published through an
+    /// exchange, the own routing key is the name of its topic.
     #[cfg_attr(feature = "server", schemars(length(max = limits::MAX_NAME_BYTES)))]
+    #[cfg_attr(feature = "server", schemars(skip_serializing_if = "Option::is_none"))]
     pub routing_key: Option<String>,
 }
 
@@ -150,7 +159,7 @@ impl DeadLetterExchange {
         )?;
         limits::check_printable("deadLetterExchange", &self.name)?;
         limits::check_size(
-            "its routing key",
+            "the routing key of the deadLetterExchange",
             self.routing_key.as_ref().map_or(0, String::len),
             limits::MAX_NAME_BYTES,
         )
@@ -164,13 +173,14 @@ impl DeadLetterExchange {
 #[non_exhaustive]
 #[must_use]
 pub struct GroupConfig {
-    /// How long a consumer may hold a message before it is handed out again.
+    /// How long a consumer may hold a message before the message is delivered again.
     #[cfg_attr(feature = "server", schemars(range(min = 1, max = limits::MAX_LEASE_MS)))]
     pub lease_ms: u64,
-    /// The attempts that a message gets. `None` is unlimited.
+    /// The maximum number of delivery attempts for a message. `None` means no limit.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_attempts: Option<u32>,
-    /// A failure this long after a message's first attempt is its last.
+    /// If an attempt fails this long after the message's first attempt, or later, the message is
+    /// not retried.
     pub max_retry_age_ms: Option<u64>,
     /// How long a nacked message waits.
     pub backoff: Backoff,
@@ -181,38 +191,42 @@ pub struct GroupConfig {
     )]
     #[cfg_attr(
         feature = "server",
-        schemars(description = "A queue: empty for the default, or `null` to drop.")
+        schemars(
+            description = "The dead-letter queue. An empty string selects the default queue, and `null` drops failed messages."
+        )
     )]
     pub dead_letter: DeadLetterTarget,
-    /// Takes the place of a dead-letter queue. Once it is removed, the default queue has that place
-    /// again.
+    /// An exchange to use instead of a dead-letter queue. If you remove the exchange, the group
+    /// uses its default dead-letter queue again.
     pub dead_letter_exchange: Option<DeadLetterExchange>,
-    /// Whether expired messages are dead-lettered too, and not only counted.
+    /// Whether expired messages are dead-lettered. If false, they are only counted.
     pub dead_letter_expired: bool,
-    /// The same for those that `dropOldest` drops. The topic must not count leased messages.
+    /// Whether messages that `dropOldest` drops are dead-lettered. This requires `countsLeased` to
+    /// be false.
     pub dead_letter_dropped: bool,
-    /// A higher priority counts as this one, so with 0 priorities are ignored.
+    /// The highest priority. A message with a higher priority is treated as having this priority,
+    /// so 0 turns priorities off.
     pub max_priority: Option<u8>,
-    /// At least once, or at most once.
+    /// The delivery guarantee: at least once or at most once.
     pub delivery: DeliveryMode,
-    /// Which messages must wait for which.
+    /// The order in which messages are delivered.
     pub order: Order,
-    /// The most messages leased at once, over all consumers and partitions.
+    /// The maximum number of messages in flight, over all consumers and partitions.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_in_flight: Option<u32>,
-    /// The most messages handed out in a second, over all consumers and partitions.
+    /// The maximum number of messages delivered per second, over all consumers and partitions.
     #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
     pub rate_per_sec: Option<f64>,
-    /// The most messages of one tenant that are leased at once. The topic must have one partition.
+    /// The maximum number of messages in flight for each tenant. The topic must have one partition.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub tenant_max_in_flight: Option<u32>,
-    /// The most messages of one tenant that are handed out in a second. The topic must have one
+    /// The maximum number of messages delivered per second for each tenant. The topic must have one
     /// partition.
     #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
     pub tenant_rate_per_sec: Option<f64>,
-    /// A paused group hands out nothing. Its leases can still be settled.
+    /// A paused group delivers no messages. Messages that are already leased can still be settled.
     pub paused: bool,
-    /// Where a new group begins. To move a group that exists, seek it.
+    /// The position at which a new group starts. To move an existing group, use a seek.
     pub start: Position,
 }
 
@@ -316,7 +330,7 @@ impl GroupConfig {
             }
             Some(name) if name == topic => {
                 return Err(Error::invalid(format!(
-                    "{topic:?} cannot be its own deadLetter queue; name another"
+                    "{topic:?} cannot be its own deadLetter queue; name another queue"
                 )));
             }
             Some(name) => limits::check_name("deadLetter queue", name)?,
@@ -326,7 +340,7 @@ impl GroupConfig {
             exchange.check()?;
             if self.dead_letter_queue().is_some() {
                 return Err(Error::invalid(
-                    "a group has a deadLetter queue or a deadLetterExchange; set one to null",
+                    "a group cannot have both a deadLetter queue and a deadLetterExchange; set one to null",
                 ));
             }
             self.dead_letter = DeadLetterTarget::Drop;

@@ -37,10 +37,10 @@ pub const DEFAULT_GROUP: &str = "default";
 #[non_exhaustive]
 #[must_use]
 pub struct QueueConfig {
-    /// How messages are kept.
+    /// How messages are stored.
     #[serde(flatten)]
     pub topic: TopicConfig,
-    /// How they are handed out.
+    /// How messages are delivered.
     #[serde(flatten)]
     pub group: GroupConfig,
 }

@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_PARTITIONS};
 
-/// When a publish is confirmed, and so what it survives.
+/// When a publish is confirmed, which decides the failures that the message survives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Durability {
-    /// Confirmed once in memory. Lost when the broker stops.
+    /// Confirmed when the message is in memory. The message is lost when the broker stops.
     Memory,
-    /// Confirmed once written, and synced within 100 ms. Survives a killed process.
+    /// Confirmed when the message is written, and synced within 100 ms. The message survives a
+    /// process crash.
     Write,
-    /// Confirmed once synced. Survives a power loss.
+    /// Confirmed when the message is synced to disk. The message survives a power loss.
     Fsync,
 }
 
@@ -27,28 +28,29 @@ pub enum Durability {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Retention {
-    /// Until every group has settled it. While there is no group, it is kept.
+    /// A message is kept until every group has settled it. While the topic has no groups, messages
+    /// are kept.
     #[default]
     Acked,
-    /// By age and size alone, so that it can be read again.
+    /// Messages are removed only by the age and size limits, so they can be read again.
     Limits,
-    /// As `limits`, and an older message is also removed once a later one has the same ordering key.
+    /// Like `limits`, but a message is also removed when a later message has the same ordering key.
     Compacted,
 }
 
-/// What a publish to a full topic does.
+/// What happens when a message is published to a full topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Overflow {
-    /// Waits for room.
+    /// The publish waits for space.
     #[default]
     Block,
-    /// Fails at once.
+    /// The publish fails immediately.
     Reject,
-    /// Drops the oldest message that is due and not in flight, and counts it. Messages that are not
-    /// yet due take no room.
+    /// The oldest message that is due and not in flight is dropped and counted. Messages that are
+    /// not yet due do not count towards the limit.
     DropOldest,
 }
 
@@ -59,26 +61,30 @@ pub enum Overflow {
 #[non_exhaustive]
 #[must_use]
 pub struct TopicConfig {
-    /// How many partitions share the topic's messages. It can grow, which moves keys, and cannot
-    /// shrink.
+    /// The number of partitions. It can be increased but not decreased. Increasing it moves
+    /// ordering keys to other partitions.
     #[cfg_attr(feature = "server", schemars(range(min = 1, max = MAX_PARTITIONS)))]
     pub partitions: u32,
-    /// `None` takes the broker's default: fsync with a data directory, and memory without.
+    /// `None` selects the broker's default: `fsync` if the broker has a data directory, and
+    /// `memory` otherwise.
     pub durability: Option<Durability>,
-    /// How long a message is kept.
+    /// How long a message is kept. When the HTTP API creates a topic, `limits` and `compacted`
+    /// change the default `overflow` to `dropOldest`, and `limits` changes the default `maxAgeMs` to
+    /// 7 days.
     pub retention: Retention,
-    /// Messages expire this long after they are due, which is when they are stored unless they have
-    /// a delay.
+    /// Messages expire this long after they become due. A message without a delay is due when it is
+    /// stored.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_age_ms: Option<u64>,
-    /// The most messages retained, over all partitions. With 0, a message is kept only if a
-    /// consumer is waiting for it; that needs `countsLeased` to be false, and an `overflow` that
-    /// does not block.
+    /// The maximum number of retained messages, over all partitions. With 0, a message is kept only
+    /// if a consumer is waiting for it. A value of 0 requires `countsLeased` to be false and
+    /// `overflow` not to be `block`.
     pub max_messages: Option<u64>,
-    /// The most bytes retained, over all partitions.
+    /// The maximum number of retained bytes, over all partitions.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_bytes: Option<u64>,
-    /// Whether messages that are leased, or on their way to another queue, count towards those two.
+    /// Whether messages that are leased, or are being moved to another queue, count towards
+    /// `maxMessages` and `maxBytes`.
     pub counts_leased: bool,
     /// What a publish does when the topic is full.
     pub overflow: Overflow,
@@ -87,21 +93,25 @@ pub struct TopicConfig {
     pub tier: String,
     /// How long a dedupe key is remembered.
     pub dedupe_window_ms: u64,
-    /// The most messages accepted in a second, from all producers.
+    /// The maximum number of messages accepted per second, from all producers together.
     #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
     pub publish_rate_per_sec: Option<f64>,
-    /// Under retention `compacted`, no message is removed for its key until it is this old.
+    /// With retention `compacted`, compaction does not remove a message until the message is this
+    /// old.
     pub compaction_lag_ms: u64,
-    /// Compaction starts once this share of a partition's messages is new to it, from 0 to 1.
+    /// Compaction starts when this fraction of a partition's messages, from 0 to 1, has not yet
+    /// been compacted.
     #[cfg_attr(feature = "server", schemars(range(min = 0, max = 1)))]
     pub min_dirty_ratio: f64,
-    /// It starts with a smaller share too, once that has waited this long.
+    /// Compaction also starts below `minDirtyRatio` when uncompacted messages have waited this
+    /// long.
     pub max_compaction_lag_ms: Option<u64>,
-    /// How long a message with a null body stays after compaction has removed the older ones with
-    /// its key.
+    /// How long a tombstone (a message with a null body) is kept after compaction has removed the
+    /// older messages with its key.
     pub tombstone_age_ms: u64,
-    /// Notes that are kept with the topic, and that the engine does not act on. SQS has them as
-    /// tags.
+    /// Metadata that is stored with the topic. The engine does not act on it. SQS clients see
+    /// labels as tags.
+    #[cfg_attr(feature = "server", schemars(title = "Labels"))]
     pub labels: BTreeMap<String, String>,
 }
 
@@ -129,8 +139,8 @@ impl Default for TopicConfig {
 }
 
 impl TopicConfig {
-    /// The defaults of a stream: messages are kept for 7 days whether acked or not, and the oldest
-    /// make room.
+    /// The defaults of a stream. Messages are kept for 7 days whether or not they are acked, and
+    /// the oldest messages are dropped when the topic is full.
     pub fn stream() -> Self {
         Self {
             retention: Retention::Limits,

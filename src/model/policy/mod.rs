@@ -62,34 +62,38 @@ settings!(GROUP_SETTINGS, copy_group_settings, GroupConfig {
     "tenantRatePerSec" => tenant_rate_per_sec,
 });
 
+/// The kind of resource that a policy applies to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub enum AppliesTo {
+    /// Queues.
     #[default]
     Queues,
     /// Topics that are not queues.
     Topics,
 }
 
-/// Settings that apply to every queue or topic whose name fits a pattern.
+/// Settings that apply to every queue or topic whose name matches a pattern.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PolicySpec {
-    /// `*` stands for any run of characters. A name that ends in `.dlq` fits only a pattern that
-    /// does so too.
+    /// The pattern of names, in which `*` matches any sequence of characters. A name that ends in
+    /// `.dlq` matches only if the pattern also ends in `.dlq`.
     #[cfg_attr(feature = "server", schemars(length(max = limits::MAX_NAME_BYTES)))]
     pub pattern: String,
     #[serde(default)]
     pub applies_to: AppliesTo,
-    /// Of the policies that fit a name, only the one with the highest priority applies.
+    /// If several policies match a name, only the policy with the highest priority applies.
     #[serde(default)]
     pub priority: i32,
-    /// Any settings that can change on a live queue, such as `maxMessages` and `deadLetter`.
+    /// The settings to apply. Any setting that can be changed on an existing queue is allowed, such
+    /// as `maxMessages` and `deadLetter`.
+    #[cfg_attr(feature = "server", schemars(title = "PolicySettings"))]
     pub settings: Map<String, Value>,
-    /// Makes it one of RabbitMQ's, with this as its `apply-to`. Then `pattern` is a regular
-    /// expression, and `settings` is RabbitMQ's `definition`.
+    /// If present, the policy is a RabbitMQ policy with this `apply-to` value. Its `pattern` is
+    /// then a regular expression, and `settings` holds RabbitMQ's `definition`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rabbitmq: Option<ApplyTo>,
 }

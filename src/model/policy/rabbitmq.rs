@@ -35,8 +35,10 @@ const WITHOUT_EFFECT: [&str; 17] = [
     "target-group-size",
 ];
 
+/// The `apply-to` value of a RabbitMQ policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "server", schemars(rename = "RabbitmqApplyTo"))]
 #[serde(rename_all = "snake_case")]
 pub enum ApplyTo {
     #[default]

@@ -30,19 +30,20 @@ const MAX_HISTORY_BYTES: usize = 256 << 10;
 /// Where a replay returns a dead letter.
 pub type Home = (PartitionId, GroupId);
 
-/// A message with all of its attributes. One with no body field has a null body.
+/// A message with all of its attributes. A message that has an `id` and no body field has a null
+/// body.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(inline)]
 pub struct ExportedMessage {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<MessageId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     published_at_ms: Option<u64>,
-    /// An import keeps it for a message with no ordering key, if the topic has that partition.
+    /// An import keeps the partition if the message has no ordering key and the topic has that
+    /// partition.
     #[serde(skip_serializing_if = "Option::is_none")]
     partition: Option<u32>,
-    /// An import ignores it.
+    /// An import ignores the offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     offset: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,17 +82,16 @@ pub struct ExportedMessage {
     routing_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dead_letter: Option<DeadLetterOut>,
-    /// Its way through dead-letter exchanges, latest first.
+    /// The message's history of being dead-lettered through exchanges, latest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     deaths: Vec<ExportedDeath>,
-    /// What gives an AMQP message back exactly as it came.
+    /// The data that Tolva needs to deliver an AMQP message exactly as it was published.
     #[serde(skip_serializing_if = "Option::is_none")]
     amqp_envelope_base64: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(inline)]
 struct ExportedDeath {
     queue: String,
     cause: DeathCause,
@@ -275,7 +275,7 @@ impl ExportedMessage {
         deaths.put(&mut history);
         let history_bytes = history.len() + envelope.len();
         limits::check_size(
-            "its deadLetter, deaths and envelope",
+            "the total size of deadLetter, deaths and the AMQP envelope",
             history_bytes,
             MAX_HISTORY_BYTES,
         )?;
@@ -319,11 +319,11 @@ fn check_envelope(envelope: &[u8], has_headers: bool, target: &ImportTarget<'_>)
     }
     match amqp::envelope_names_user(envelope, has_headers) {
         None => Err(Error::invalid(
-            "amqpEnvelopeBase64 is not as an export writes it",
+            "amqpEnvelopeBase64 is not in the export format",
         )),
         Some(true) if !target.may_name_users => Err(Error::new(
             ErrorKind::Forbidden,
-            "the message has an AMQP user-id, and importing that needs \"*\" in admin",
+            "the message has an AMQP user-id, so importing it requires the admin right on \"*\"",
         )),
         Some(_) => Ok(()),
     }
@@ -387,7 +387,7 @@ fn import_headers(headers: Vec<(String, Value)>) -> Result<Vec<Header>> {
     let import = |(name, value): (String, Value)| match import_value(value) {
         Some(value) => Ok((name, value)),
         None => Err(Error::invalid(format!(
-            "headers: the value of \"{name:.80}\" is not as an export writes it"
+            "headers: the value of \"{name:.80}\" is not in the export format"
         ))),
     };
     headers.into_iter().map(import).collect()

@@ -20,7 +20,7 @@ const NOT_A_CHOICE: &str = "expected value";
 /// The input of a route that takes none.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(inline)]
+#[schemars(rename = "EmptyRequest")]
 pub struct NoInput {}
 
 /// An empty body reads as `{}`.

@@ -41,12 +41,13 @@ impl Reply {
 
 /// An error as JSON. It is either a whole reply or one result in a batch.
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ErrorReply")]
 pub struct Failure {
     error: Problem,
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(inline)]
+#[schemars(rename = "ErrorDetail")]
 struct Problem {
     code: &'static str,
     /// Names the cause and the fix.

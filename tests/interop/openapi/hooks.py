@@ -28,7 +28,7 @@ BEYOND_A_SCHEMA = [
     r"is its weight, and must be a whole number",
     r"two references are named",
     r"the pattern name is empty",
-    r"or a deadLetterExchange; set one to null",
+    r"and a deadLetterExchange; set one to null",
     r"give only one of offset, timeMs and from",
     r"headerValue needs header",
     r"the message has no body|give a body or a bodyRef|and not both|go together",
@@ -36,7 +36,7 @@ BEYOND_A_SCHEMA = [
     r"is \d+ bytes; the limit is 255 bytes",
     # It is in a language of its own.
     r"the schema is (empty|not usable as)",
-    r"as an export writes it|is not base64|headers\[\d+\]\[0\]: invalid type",
+    r"is not in the export format|is not base64|headers\[\d+\]\[0\]: invalid type",
     r"setting for a policy",
     r"is not a key of a RabbitMQ policy|is not a valid regular expression",
     r'"line \d+: |the file is empty',
@@ -102,6 +102,12 @@ def hasten(fields):
         fields["ratePerSec"] = max(rate, 1000)
 
 
+def match_backoff(path, backoff):
+    """A PATCH merges into the current backoff, so the current backoff must be of the same kind."""
+    if isinstance(backoff, dict):
+        scene.call("PUT", path, backoff={} if backoff.get("stepsMs") is None else {"stepsMs": [0]})
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     for fields in (case.query, case.body):
@@ -116,6 +122,8 @@ def before_call(context, case, kwargs):
             case.path_parameters[name] = real.get(name, value)
     if isinstance(case.body, dict):
         case.body = aim(case.body, real)
+        if case.operation.label.startswith("PATCH") and case.operation.tags[0] in ("queues", "groups"):
+            match_backoff(case.operation.path.format(**real), case.body.get("backoff"))
     if isinstance(case.query, dict) and "namespace" in case.query:
         case.query["namespace"] = aim(case.query["namespace"], real, "namespace")
 

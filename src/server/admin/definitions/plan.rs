@@ -27,6 +27,7 @@ pub struct Plan {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "DefinitionChange")]
 pub struct Change {
     /// `create`, `change` or `delete`.
     action: &'static str,
@@ -34,20 +35,19 @@ pub struct Change {
     kind: &'static str,
     namespace: String,
     name: String,
-    /// Which group, schema version or binding of it is meant.
+    /// The group, schema version or binding that changes within the named resource.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) part: Option<String>,
-    /// Those that change.
+    /// The settings that change.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(default)]
+    #[schemars(default, title = "SettingChanges")]
     settings: BTreeMap<String, SettingChange>,
-    /// The messages that a deletion removes.
+    /// The number of messages that a deletion removes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) messages: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(inline)]
 struct SettingChange {
     from: Value,
     to: Value,
@@ -193,7 +193,7 @@ impl Plan {
             {
                 kept.add_policy(&broker, &entry.name, own);
                 plan.skipped.push(format!(
-                    "{}: one of Tolva's own policies has that name, and stays as it is",
+                    "{}: a Tolva policy with that name already exists and is left unchanged",
                     entry.place.label()
                 ));
                 continue;
@@ -276,7 +276,7 @@ impl Plan {
         if patch.spares_other_settings(current) {
             let label = entry.place.label();
             (self.skipped).push(format!(
-                "{label}: it exists with other settings, and stays as it is"
+                "{label}: it already exists with other settings and is left unchanged"
             ));
         }
     }

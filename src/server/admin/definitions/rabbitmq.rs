@@ -139,7 +139,7 @@ impl Reader {
         if self.note_default_type(vhost.clone(), &fields["metadata"])
             || self.note_default_type(vhost.clone(), &fields)
         {
-            let cause = "its default queue type holds only for the queues in this file";
+            let cause = "its default queue type applies only to the queues in this file";
             self.report(&object.place, None, cause);
         }
         // A namespace is listed only while there is something in it.
@@ -222,7 +222,9 @@ impl Reader {
             || is_skipped(BindingTarget::Exchange(source.clone()))
             || is_skipped(target.clone())
         {
-            Err(Error::invalid("one of its ends is not carried over"))
+            Err(Error::invalid(
+                "its source or destination is not carried over",
+            ))
         } else {
             // For an exchange that is not in the file, the arguments show what it is.
             let guess = match fields.arguments.is_empty() {
@@ -276,7 +278,7 @@ impl Reader {
         let users = file.take_list("users", "user")?.len();
         if users > 0 {
             self.definitions.skipped.push(format!(
-                "its users, of which there are {users}: add them to the users file with `tolva definitions apply --users`"
+                "the users in the export ({users}): add them to the users file with `tolva definitions apply --users`"
             ));
         }
         Ok(())

@@ -43,7 +43,7 @@ impl Steps {
     pub async fn run(self) -> Result<()> {
         self.run_in_order().await.map_err(|error| {
             let advice =
-                "some changes may have been made; apply the definitions again for the rest";
+                "some changes may have been made; apply the definitions again to make the remaining changes";
             Error::new(error.kind(), format!("{error}; {advice}"))
         })
     }

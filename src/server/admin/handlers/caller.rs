@@ -9,8 +9,9 @@ use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "NamespaceList")]
 pub struct Namespaces {
-    /// The default one is the empty name.
+    /// The default namespace has the empty name.
     namespaces: Vec<String>,
 }
 
@@ -21,11 +22,11 @@ pub async fn namespaces(call: &Call<'_>, _: NoInput) -> Result<Namespaces> {
     })
 }
 
-/// Each right has the patterns of the names for which it holds in this namespace. One between slashes is
-/// a regular expression.
+/// The caller's rights in this namespace. Each right lists the name patterns that it applies to. A
+/// pattern between slashes is a regular expression.
 #[derive(Serialize, JsonSchema)]
 pub struct CallerRights {
-    /// It is `null` on a server with no users.
+    /// The user's name, or `null` on a server that has no users.
     user: Option<String>,
     publish: Vec<String>,
     consume: Vec<String>,

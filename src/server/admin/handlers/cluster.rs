@@ -12,8 +12,8 @@ use crate::server::admin::input::NoInput;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HandoverRequest {
-    /// The id or the peer address of the next primary. By default it is the standby that lags
-    /// least.
+    /// The id or peer address of the node that should become the primary. The default is the
+    /// standby with the least lag.
     to: Option<String>,
 }
 
@@ -25,7 +25,7 @@ pub struct HandoverStarted {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RemoveNodeRequest {
-    /// Its id or its peer address.
+    /// The node's id or peer address.
     node: String,
 }
 
@@ -55,7 +55,7 @@ pub async fn hand_over(call: &Call<'_>, request: HandoverRequest) -> Result<Hand
         audit(call, "handover", request.to.as_deref());
         return Ok(HandoverStarted { started: true });
     }
-    Err(lone_broker())
+    Err(not_a_cluster())
 }
 
 pub async fn remove(call: &Call<'_>, request: RemoveNodeRequest) -> Result<NodeRemoved> {
@@ -66,7 +66,7 @@ pub async fn remove(call: &Call<'_>, request: RemoveNodeRequest) -> Result<NodeR
         audit(call, "remove", Some(&request.node));
         return Ok(NodeRemoved { removed: true });
     }
-    Err(lone_broker())
+    Err(not_a_cluster())
 }
 
 #[cfg(feature = "cluster")]
@@ -75,7 +75,7 @@ fn audit(call: &Call<'_>, action: &str, node: Option<&str>) {
     tracing::info!(target: "tolva::audit", action, node, user);
 }
 
-fn lone_broker() -> Error {
-    let message = "this server is a lone broker, and not a node of a cluster";
+fn not_a_cluster() -> Error {
+    let message = "this server is a standalone broker, not a node of a cluster";
     Error::new(ErrorKind::Conflict, message)
 }

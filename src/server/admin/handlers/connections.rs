@@ -33,17 +33,18 @@ pub struct ConnectionSearch {
     after: String,
     #[schemars(range(min = 1, max = MAX_PAGE_ITEMS), extend("default" = MAX_PAGE_ITEMS))]
     limit: Option<usize>,
-    /// Only those that have this text in their id, protocol, address, user or client name.
+    /// Lists only the connections whose id, protocol, address, user or client name contains this
+    /// text.
     search: String,
-    /// Only those that receive from this queue or topic.
+    /// Lists only the connections that consume from this queue or topic.
     topic: Option<String>,
-    /// The oldest or the busiest come first.
+    /// The sort order. The oldest or busiest connections come first.
     sort: Sort,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(inline)]
+#[schemars(rename = "ConnectionSort")]
 enum Sort {
     #[default]
     Age,
@@ -53,27 +54,29 @@ enum Sort {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ConnectionList")]
 pub struct Connections {
     connections: Vec<Connection>,
-    /// How many fit the search, on all pages.
+    /// The number of connections that match the search, over all pages.
     total: usize,
     next: Option<String>,
 }
 
-/// A rate is measured since the last listing, and over at least a second.
+/// A client connection. Its rates are measured since the previous listing, over at least one
+/// second.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Connection {
     id: String,
     protocol: &'static str,
-    /// It is `null` on a Unix socket.
+    /// The client's address, or `null` for a Unix socket.
     address: Option<String>,
     user: Option<String>,
     client_name: Option<String>,
     namespace: String,
     tls: bool,
     age_ms: u64,
-    /// What its requests and replies take of the memory budget.
+    /// The part of the memory budget that the connection's requests and replies use.
     memory_bytes: usize,
     published: u64,
     delivered: u64,
@@ -83,7 +86,7 @@ struct Connection {
     delivered_per_sec: f64,
     received_bytes_per_sec: f64,
     sent_bytes_per_sec: f64,
-    /// The messages that it has leased and not settled.
+    /// The number of messages that the connection has leased and not yet settled.
     held: u64,
     consumes: Vec<Consumed>,
     #[serde(skip)]
@@ -91,10 +94,10 @@ struct Connection {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(inline)]
+#[schemars(rename = "ConnectionSubscription")]
 struct Consumed {
     topic: String,
-    /// It is `null` for a reader of the log.
+    /// The consumer group, or `null` if the connection reads the topic without a group.
     group: Option<String>,
     held: u64,
 }
@@ -160,7 +163,7 @@ fn parse_cursor(cursor: &str) -> Result<Option<Rank>> {
     };
     match cursor.split_once('.').and_then(parse) {
         None if !cursor.is_empty() => Err(Error::invalid(
-            "after is not a cursor; use the `next` of the page before",
+            "after is not a cursor; use the `next` value from the previous page",
         )),
         rank => Ok(rank),
     }
@@ -312,7 +315,8 @@ pub async fn close(call: &Call<'_>, _: NoInput) -> Result<Closed> {
     let text = &call.names.item;
     let id = u64::from_str_radix(text, 16).unwrap_or(0);
     if id == call.supervisor.activity.identity.id.0.get() {
-        let message = "that is the connection of this request; send the request over another";
+        let message =
+            "a request cannot close its own connection; send the request over another connection";
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     match close_by_id(call.context, call.broker, id).await? {

@@ -18,13 +18,14 @@ type Receipts = Batch<Parsed<Receipt>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "LeaseRequest")]
 pub struct Lease {
     #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = 1))]
     max_messages: Option<usize>,
     /// How long the messages are leased for. The default is the group's setting.
     #[schemars(range(min = 1, max = MAX_LEASE_MS))]
     lease_ms: Option<u64>,
-    /// How long to wait for a first message.
+    /// How long to wait if no message is available.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = 0))]
     wait_ms: Option<u64>,
     /// The most messages to lease with the same ordering key.
@@ -55,27 +56,28 @@ pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "AckRequest")]
 pub struct Settle {
     receipts: Receipts,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(rename = "Nack")]
 pub struct NackRequest {
     receipts: Receipts,
-    /// Recorded with the message if it becomes a dead letter.
+    /// The reason for the failure. It is stored with the message if the message is dead-lettered.
     reason: Option<String>,
-    /// The wait before the next attempt, in place of the group's backoff.
+    /// The delay before the next attempt. It overrides the group's backoff.
     #[schemars(range(max = MAX_DELAY_MS))]
     delay_ms: Option<u64>,
-    /// Dead-letters the messages at once.
+    /// If true, the messages are dead-lettered immediately instead of being retried.
     #[schemars(extend("default" = false))]
     permanent: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "ExtendRequest")]
 pub struct Extend {
     receipts: Receipts,
     /// The new length of the lease, from now. The default is the group's setting.
@@ -85,16 +87,21 @@ pub struct Extend {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Settled {
-    /// One for each receipt, in order.
-    results: Vec<SettleStatus>,
+    /// One result for each receipt, in the order of the request.
+    results: Vec<SettleResult>,
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(tag = "status", rename_all = "camelCase")]
-#[schemars(inline)]
+struct SettleResult {
+    status: SettleStatus,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 enum SettleStatus {
+    /// The request took effect for this receipt.
     Ok,
-    /// The message has been leased again, or is gone. Nothing changed.
+    /// The message has been leased again or no longer exists. Nothing changed.
     Stale,
 }
 
@@ -104,9 +111,10 @@ pub async fn ack(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Settled
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "ReleaseRequest")]
 pub struct Release {
     receipts: Receipts,
-    /// The wait before the messages are delivered again.
+    /// The delay before the messages are delivered again.
     #[schemars(range(max = MAX_DELAY_MS), extend("default" = 0))]
     delay_ms: Option<u64>,
 }
@@ -172,11 +180,12 @@ async fn settle(
         .collect::<Result<Vec<_>>>()?;
     let mut results = Vec::with_capacity(confirms.len());
     for confirm in confirms {
-        results.push(match confirm.await {
+        let status = match confirm.await {
             Ok(()) => SettleStatus::Ok,
             Err(error) if error.kind() == ErrorKind::Stale => SettleStatus::Stale,
             Err(error) => return Err(error),
-        });
+        };
+        results.push(SettleResult { status });
     }
     Ok(Settled { results })
 }

@@ -16,9 +16,9 @@ const MAX_LISTED_CHANGES: usize = 10_000;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExportRequest {
-    /// Covers every namespace that the caller may enter.
+    /// If true, exports every namespace that the caller can access.
     all_namespaces: bool,
-    /// Leaves out the settings that have their default.
+    /// If true, omits the settings that have their default values.
     omit_defaults: bool,
 }
 
@@ -33,22 +33,24 @@ pub async fn export(call: &Call<'_>, request: ExportRequest) -> Result<Exported>
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("examples" = [{"definitions": {"queues": [{"name": "jobs"}]}, "dryRun": true}]))]
 pub struct ApplyRequest {
-    /// The file's JSON, or a string with its text. It may be a RabbitMQ export.
+    /// The definitions as a JSON object, or as a string that contains the JSON. A RabbitMQ export
+    /// is also accepted.
     definitions: Box<RawValue>,
-    /// Shows the changes, and makes none.
+    /// If true, reports the changes without making them.
     #[serde(default)]
     dry_run: bool,
-    /// Also deletes what the file does not have, in this namespace and those that it names.
+    /// If true, also deletes the resources that the file does not define. This applies to the
+    /// request's namespace and to every namespace that the file names.
     #[serde(default)]
     delete: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Applied {
-    /// The first 10,000.
+    /// The first 10,000 changes.
     changes: Vec<Change>,
     total: usize,
-    /// What a RabbitMQ export has that is not carried over, and why.
+    /// The parts of a RabbitMQ export that are not imported, each with the reason.
     skipped: Vec<String>,
 }
 

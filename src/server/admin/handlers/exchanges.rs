@@ -20,7 +20,7 @@ use crate::server::routing;
 /// For a binding, and for a message that is only routed.
 const MAX_HEADERS_JSON_BYTES: usize = 64 << 10;
 
-/// A binding as a client writes it. It leads to one queue, topic or exchange.
+/// A binding to add or remove. Give exactly one of `queue`, `topic` and `exchange` as its target.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "NewBinding", extend("oneOf" = [given(&["queue"]), given(&["topic"]), given(&["exchange"])]))]
@@ -33,8 +33,12 @@ pub struct NewBinding {
     #[serde(default)]
     #[schemars(length(max = MAX_NAME_BYTES))]
     key: String,
-    /// Only for a headers exchange.
-    #[schemars(with = "Option<BTreeMap<String, HeaderTest>>", extend("maxProperties" = MAX_BINDING_HEADERS))]
+    /// The headers to match. Only a headers exchange uses them.
+    #[schemars(
+        with = "Option<BTreeMap<String, HeaderTest>>",
+        title = "BindingHeaders"
+    )]
+    #[schemars(extend("maxProperties" = MAX_BINDING_HEADERS))]
     headers: Option<Box<RawValue>>,
     #[serde(default, rename = "match")]
     header_match: HeaderMatch,
@@ -80,7 +84,7 @@ fn bounded(headers: &RawValue) -> Result<&RawValue> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Bound {
-    /// False if the binding was there already.
+    /// False if the binding already existed.
     created: bool,
 }
 
@@ -106,13 +110,15 @@ pub async fn unbind(call: &Call<'_>, binding: NewBinding) -> Result<Unbound> {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "BindingList")]
 pub struct Bindings {
     bindings: Vec<Binding>,
     next: Option<String>,
 }
 
 pub async fn bindings(call: &Call<'_>, paging: Paging) -> Result<Bindings> {
-    let invalid = || Error::invalid("after is not a cursor; use the `next` of the page before");
+    let invalid =
+        || Error::invalid("after is not a cursor; use the `next` value from the previous page");
     let (after, limit) = paging.bounds()?;
     let after: Option<Binding> = match after {
         "" => None,
@@ -126,15 +132,17 @@ pub async fn bindings(call: &Call<'_>, paging: Paging) -> Result<Bindings> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "RouteRequest")]
 pub struct Probe {
     #[serde(default)]
     #[schemars(length(max = MAX_NAME_BYTES))]
     routing_key: String,
-    #[schemars(with = "Option<header_json::Object>")]
+    #[schemars(with = "Option<header_json::Object>", title = "Headers")]
     headers: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RouteResult")]
 pub struct Reached {
     topics: Vec<String>,
 }
@@ -162,6 +170,7 @@ pub async fn route(
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RoutedCopies")]
 pub struct Copies {
     routed: Vec<Routed>,
 }

@@ -74,20 +74,22 @@ async fn export(
     })
 }
 
-/// If one of its messages is invalid, none is stored.
+/// A batch of exported messages. If any message is invalid, none is stored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("examples" = [{"messages": [{"body": "hello"}]}]))]
+#[schemars(rename = "ImportRequest")]
 pub struct Import {
     messages: Batch<ExportedMessage>,
-    /// How long to wait for room in a full topic.
+    /// How long to wait for space if the topic is full.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = DEFAULT_WAIT_MS))]
     wait_ms: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Imported {
-    /// How many were stored, from the first on. If the topic has filled up, send the rest again.
+    /// The number of messages that were stored, counted from the start of the batch. If the topic
+    /// filled up before the end of the batch, send the remaining messages again.
     imported: usize,
 }
 

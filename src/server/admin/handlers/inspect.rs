@@ -60,13 +60,14 @@ pub struct Peek {
     #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = DEFAULT_PAGE_MESSAGES))]
     max_messages: Option<usize>,
     after: Option<Parsed<Cursor>>,
-    /// Only the messages with this ordering key.
+    /// Returns only the messages with this ordering key.
     ordering_key: Option<String>,
-    /// Only those with a header of this name.
+    /// Returns only the messages that have a header with this name.
     header: Option<String>,
-    /// Only those in which that header has this value. One that is not text is compared as JSON.
+    /// Returns only the messages in which the header named by `header` has this value. A value that
+    /// is not text is compared in its JSON form.
     header_value: Option<String>,
-    /// Only the one with this id.
+    /// Returns only the message with this id.
     id: Option<MessageId>,
 }
 
@@ -93,7 +94,7 @@ impl Peek {
 pub async fn peek(call: &Call<'_>, mut peek: Peek) -> Result<MessagePageOut> {
     if peek.header.is_none() && peek.header_value.is_some() {
         return Err(Error::invalid(
-            "headerValue needs header, which is its name",
+            "headerValue needs header; give the name of the header to compare",
         ));
     }
     let browse = Browse {
@@ -154,14 +155,14 @@ pub struct Read {
     from: Option<End>,
     #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = DEFAULT_PAGE_MESSAGES))]
     max_messages: Option<usize>,
-    /// How long to wait for a first message.
+    /// How long to wait if no message is available.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = 0))]
     wait_ms: Option<u64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(inline)]
+#[schemars(rename = "ReadFrom")]
 enum End {
     Earliest,
     Latest,

@@ -95,9 +95,10 @@ pub async fn resume(call: &Call<'_>, _: NoInput) -> Result<Paused> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "SeekRequest")]
 pub struct Seek {
     pub to: Position,
-    /// The default is every partition.
+    /// The partition in which to seek. The default is every partition.
     pub partition: Option<u32>,
 }
 
@@ -112,17 +113,18 @@ pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Offse
 /// Selects dead letters. With no fields, it selects all of them, with no rate limit.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(rename = "Selection")]
+#[schemars(rename = "DeadLetterSelection")]
 pub struct SelectionRequest {
-    /// Only the dead letters with these ids. Unknown ids are ignored.
+    /// Selects only the dead letters with these ids. Unknown ids are ignored.
     pub ids: Option<Batch<MessageId>>,
-    /// The most dead letters to take, oldest first.
+    /// The maximum number of dead letters to select, oldest first.
     #[schemars(range(min = 1))]
     pub max_messages: Option<u64>,
-    /// The most to take in a second.
+    /// The maximum number of dead letters to process per second.
     #[schemars(extend("exclusiveMinimum" = 0))]
     pub rate_per_sec: Option<f64>,
-    /// The queue to take them from, if a dead-letter exchange has led them to several.
+    /// The queue to take the dead letters from. It is needed if a dead-letter exchange has routed
+    /// them to several queues.
     pub from: Option<String>,
 }
 

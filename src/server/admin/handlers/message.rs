@@ -85,7 +85,7 @@ struct MessageFields<'a> {
     #[serde(flatten)]
     body: BodyOut<'a>,
     #[serde(serialize_with = "header_json::serialize")]
-    #[schemars(with = "header_json::Object")]
+    #[schemars(with = "header_json::Object", title = "Headers")]
     headers: Vec<Header>,
     #[serde(flatten)]
     key: Option<KeyOut<'a>>,
@@ -114,20 +114,20 @@ struct MessageFields<'a> {
 #[serde(rename_all = "camelCase")]
 struct StatusOut<'a> {
     state: MessageState,
-    /// The attempts that it has used, the one under way included.
+    /// The number of delivery attempts so far, including one that is in progress.
     attempts: u32,
-    /// The id of the connection that has leased it.
+    /// The id of the connection that has leased the message.
     connection: Option<String>,
-    /// When a delayed message comes due.
+    /// When a delayed message becomes due.
     due_at_ms: Option<u64>,
-    /// It is `null` for an AMQP delivery, which has no deadline.
+    /// When the lease expires. It is `null` for an AMQP delivery, which has no deadline.
     lease_ends_at_ms: Option<u64>,
     last_failure: Option<FailureOut<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(inline)]
+#[schemars(rename = "LastFailure")]
 struct FailureOut<'a> {
     reason: &'a str,
     at_ms: u64,
@@ -167,15 +167,16 @@ enum KeyOut<'a> {
     Binary(#[schemars(with = "Base64")] String),
 }
 
-/// Where a dead letter failed, and why.
+/// The queue or topic in which a dead letter failed, and the reason.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(rename = "DeadLetter", inline)]
+#[schemars(rename = "DeadLetter")]
 pub struct DeadLetterOut {
     pub source: String,
     pub group: String,
     pub reason: String,
     pub attempts: u32,
+    #[schemars(skip_serializing_if = "Option::is_none")]
     pub first_attempt_at_ms: Option<u64>,
     pub dead_lettered_at_ms: u64,
 }

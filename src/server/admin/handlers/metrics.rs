@@ -17,10 +17,10 @@ const MAX_TOPICS: u64 = 20_000;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scrape {
-    /// Only topics whose names start with it are shown.
+    /// Includes only the topics whose names start with this prefix.
     #[serde(default)]
     prefix: String,
-    /// The most topics shown. Those with a backlog come first.
+    /// The maximum number of topics to include. Topics that have a backlog come first.
     #[schemars(range(max = MAX_TOPICS), extend("default" = DEFAULT_TOPICS))]
     limit: Option<u64>,
 }

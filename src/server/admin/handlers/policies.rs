@@ -28,6 +28,7 @@ pub struct NamedPolicy {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PolicyList")]
 pub struct Policies {
     policies: Vec<NamedPolicy>,
 }

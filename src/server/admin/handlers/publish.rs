@@ -47,7 +47,8 @@ const DEFAULT_WAIT_MS: u64 = 5000;
     "if" = given(&["producerId"]), "then" = given(&["sequence"]), "else" = {"not": given(&["sequence"])},
 ))]
 pub struct NewMessage {
-    /// A string, or any other JSON value, which is stored as its text.
+    /// The body. A string is stored as its content, and any other JSON value is stored as JSON
+    /// text.
     #[serde(default, deserialize_with = "keep_null")]
     #[schemars(
         with = "Option<serde_json::Value>",
@@ -56,31 +57,32 @@ pub struct NewMessage {
     body: Option<JsonSpan>,
     #[schemars(with = "Option<Base64>")]
     body_base64: Option<String>,
-    /// A reference, which is carried as text and never fetched.
+    /// A reference to a body that is stored elsewhere. Tolva passes it on as text and never fetches
+    /// it.
     body_ref: Option<String>,
-    /// Any JSON values. An integer must fit in a signed 64-bit number.
-    #[schemars(with = "Option<header_json::Object>")]
+    /// Header values may be any JSON. An integer must fit in a signed 64-bit number.
+    #[schemars(with = "Option<header_json::Object>", title = "Headers")]
     headers: Option<Headers>,
     /// Messages with the same key share a partition, and are delivered one at a time.
     #[schemars(length(max = MAX_NAME_BYTES))]
     ordering_key: Option<String>,
     #[schemars(with = "Option<Base64>")]
     ordering_key_base64: Option<String>,
-    /// A second message with this key within the topic's window is not stored. It gets the id of
-    /// the first.
+    /// If a message with this key was published within the topic's dedupe window, the new message
+    /// is not stored, and the reply contains the id of the first message.
     #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
     dedupe_key: Option<String>,
-    /// Deliveries are shared fairly between tenants.
+    /// The tenant that the message belongs to. Deliveries are shared fairly between tenants.
     #[schemars(length(max = MAX_NAME_BYTES))]
     tenant: Option<String>,
-    /// A higher priority is delivered first.
+    /// Messages with a higher priority are delivered first.
     #[schemars(extend("default" = 0))]
     priority: Option<u8>,
     #[schemars(range(max = MAX_DELAY_MS))]
     delay_ms: Option<u64>,
     /// When the message becomes due. The limit is the same as for `delayMs`.
     deliver_at_ms: Option<u64>,
-    /// It expires this long after it becomes due.
+    /// The message expires this long after it becomes due.
     #[schemars(range(min = 1))]
     ttl_ms: Option<u64>,
     /// A timestamp that the producer chooses. It is stored with the message.
@@ -93,7 +95,8 @@ pub struct NewMessage {
     /// Only valid for an exchange, whose handler removes it before `into_message`.
     #[schemars(skip)]
     pub routing_key: Option<String>,
-    /// The version of the topic's schema to check the body against, in place of the newest.
+    /// The version of the topic's schema to validate the body against. The default is the newest
+    /// version.
     #[schemars(range(min = 1))]
     schema_version: Option<u32>,
     #[schemars(skip)]
@@ -129,12 +132,12 @@ impl From<Box<RawValue>> for Headers {
     }
 }
 
-/// A batch. If one of its messages is invalid, none is stored.
+/// A batch of messages. If any message is invalid, none is stored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct NewMessages {
     messages: Batch<NewMessage>,
-    /// How long to wait for room in a full topic.
+    /// How long to wait for space if the topic is full.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = DEFAULT_WAIT_MS))]
     wait_ms: Option<u64>,
 }
@@ -159,11 +162,14 @@ impl<const IS_ROUTED: bool> JsonSchema for PublishBody<IS_ROUTED> {
         let mut one = NewMessage::json_schema(generator).to_value();
         let mut batch = NewMessages::json_schema(generator).to_value();
         if IS_ROUTED {
+            one["title"] = "NewRoutedMessage".into();
             one["properties"]["routingKey"] =
                 json!({"type": ["string", "null"], "maxLength": MAX_NAME_BYTES});
             batch["properties"]["messages"]["items"] = one.clone();
         }
         one["properties"]["waitMs"] = batch["properties"]["waitMs"].clone();
+        one["title"] = format!("{}One", Self::schema_name()).into();
+        batch["title"] = format!("{}Batch", Self::schema_name()).into();
         json_schema!({"oneOf": [one, batch]})
     }
 }
@@ -173,7 +179,8 @@ impl<const IS_ROUTED: bool> JsonSchema for PublishBody<IS_ROUTED> {
 #[schemars(inline)]
 pub enum PublishReply<T> {
     One(T),
-    /// A batch may be stored in part, so check every result.
+    /// One result for each message. A batch may be stored only in part, so check every result.
+    #[schemars(title = format!("{}Batch", T::schema_name()))]
     Batch {
         results: Vec<BatchResult<T>>,
     },
@@ -321,12 +328,12 @@ pub fn check_fits_budget<'a>(
     }
     let cause = format!("the request and a copy of its largest message need {needed} bytes");
     let limit = format!(
-        "too much for the {} MiB memory budget",
+        "which is too much for the {} MiB memory budget",
         budget.total() >> 20
     );
     Err(Error::new(
         ErrorKind::TooLarge,
-        format!("{cause}, {limit}; send less at once, or raise the budget"),
+        format!("{cause}, {limit}; send a smaller request, or raise the budget"),
     ))
 }
 

@@ -18,13 +18,14 @@ use crate::server::admin::input::NoInput;
 #[schemars(extend("examples" = [{"format": SchemaFormat::JsonSchema, "schema": {"type": ["object", "array"]}}]))]
 pub struct NewSchema {
     format: SchemaFormat,
-    /// The schema's JSON, or a string with its text.
+    /// The schema as JSON, or as a string that contains its source.
     schema: Box<RawValue>,
-    /// For Protobuf, the message that a body holds. The default is the file's first.
+    /// For Protobuf, the message type of the bodies. The default is the first message type in the
+    /// file.
     message: Option<String>,
     #[schemars(extend("default" = Compatibility::default()))]
     compatibility: Option<Compatibility>,
-    /// The other files that it refers to, directly or through each other.
+    /// The other files that the schema refers to, directly or indirectly.
     #[schemars(length(max = MAX_SCHEMA_REFERENCES))]
     references: Option<Vec<NewSchemaReference>>,
 }
@@ -32,11 +33,12 @@ pub struct NewSchema {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewSchemaReference {
-    /// For Protobuf, the path that imports it. For JSON Schema, the URI that a `$ref` in the schema
-    /// itself would give for it. For Avro it is only a label, since types are found by their names.
+    /// For Protobuf, the path by which the file is imported. For JSON Schema, the URI that a `$ref`
+    /// in the main schema would use for the file. For Avro, the name is only a label, because types
+    /// are found by their own names.
     #[schemars(length(min = 1, max = MAX_NAME_BYTES), pattern(PRINTABLE))]
     name: String,
-    /// The file's JSON, or a string with its text.
+    /// The file as JSON, or as a string that contains its source.
     schema: Box<RawValue>,
 }
 
@@ -47,7 +49,6 @@ pub struct AddedSchema {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Schemas")]
 pub struct SchemaList {
     schemas: Vec<SchemaVersion>,
 }

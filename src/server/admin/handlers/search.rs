@@ -26,22 +26,23 @@ pub struct Search {
     after: String,
     #[schemars(range(min = 1, max = MAX_PAGE_ITEMS), extend("default" = DEFAULT_PAGE_NAMES))]
     limit: Option<usize>,
-    /// Only names that have this text anywhere, in either case.
+    /// Lists only the names that contain this text, ignoring case.
     search: String,
-    /// Any order but `name` puts the largest first.
+    /// The sort order. Every order except `name` puts the largest value first.
     sort: Sort,
-    /// A queue's depth is its unsettled messages, and a topic's is those that it retains.
+    /// The minimum depth. A queue's depth is the number of unsettled messages, and a topic's depth
+    /// is the number of retained messages.
     min_depth: u64,
-    /// The age is that of the oldest visible message.
+    /// The minimum age of the oldest visible message.
     min_age_ms: u64,
     min_dead_letters: u64,
-    /// Covers every namespace that the caller may enter.
+    /// If true, lists every namespace that the caller can access.
     all_namespaces: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(inline)]
+#[schemars(rename = "TopicSort")]
 enum Sort {
     #[default]
     Name,
@@ -59,12 +60,14 @@ struct Rank {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "QueueList")]
 pub struct Queues {
     queues: Vec<QueueOut>,
     next: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TopicList")]
 pub struct Topics {
     topics: Vec<TopicOut>,
     next: Option<String>,
@@ -244,7 +247,7 @@ impl Search {
             })
         };
         parse().ok_or_else(|| {
-            Error::invalid("after is not a cursor; use the `next` of the page before")
+            Error::invalid("after is not a cursor; use the `next` value from the previous page")
         })
     }
 }

@@ -52,7 +52,7 @@ impl<Config: JsonSchema> JsonSchema for Settings<Config> {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut schema = Config::json_schema(generator);
         let description =
-            "A setting that is left out stays as it is, or takes its default on creation.";
+            "An omitted setting keeps its current value. On creation, it takes its default.";
         schema.insert("description".to_owned(), description.into());
         schema.insert("additionalProperties".to_owned(), false.into());
         schema
@@ -63,11 +63,12 @@ impl<Config: JsonSchema> JsonSchema for Settings<Config> {
 #[schemars(rename = "{Config}AndStats")]
 pub struct Described<Config, Stats> {
     name: String,
-    /// Left out for the default namespace.
+    /// The namespace. It is omitted for the default namespace.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(default)]
     namespace: String,
-    /// The policy that overrides some of its settings. They are shown as they are in effect.
+    /// The policy that overrides some of the settings, if there is one. The reply shows the
+    /// effective settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
     #[serde(flatten)]
@@ -83,8 +84,8 @@ pub struct QueueStats {
     group: GroupStats,
     #[serde(flatten)]
     topic: TopicStats,
-    /// How many groups the topic has, the queue's own included. The stats of the others are under
-    /// `/v1/topics`.
+    /// The number of groups in the topic, including the queue's own group. The stats of the other
+    /// groups are under `/v1/topics`.
     groups: usize,
 }
 
@@ -125,7 +126,7 @@ impl<Config, Stats> Described<Config, Stats> {
                 .any(|it| policy.spec().settings.contains_key(it))
         {
             self.warnings.push(
-                "a policy overrides some of these settings; they hold once it no longer does",
+                "a policy overrides some of these settings; those settings take effect only when the policy no longer applies",
             );
         }
         self
@@ -134,7 +135,7 @@ impl<Config, Stats> Described<Config, Stats> {
     fn warn_if_grown(mut self, partitions_before: Option<u32>, topic: &Topic) -> Self {
         if partitions_before.is_some_and(|before| before < topic.config().partitions) {
             self.warnings.push(
-                "adding partitions moves keys: a key's new messages may overtake its old ones",
+                "adding partitions moves keys to other partitions, so a key's new messages may be delivered before its older messages",
             );
         }
         self
@@ -308,8 +309,8 @@ macro_rules! pages {
 }
 
 pages! {
-    Groups { groups: GroupOut }
-    Exchanges { exchanges: ExchangeOut }
+    GroupList { groups: GroupOut }
+    ExchangeList { exchanges: ExchangeOut }
 }
 
 impl Paging {
@@ -349,7 +350,7 @@ pub async fn describe_all<'a, Handle: 'a, Out>(
     described.into_iter().collect()
 }
 
-pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {
+pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<GroupList> {
     let groups = call.topic()?.groups().into_iter();
     let fetch = async |after: &str, most| {
         groups
@@ -358,13 +359,13 @@ pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {
             .collect()
     };
     let (groups, next) = paging.page(fetch, Group::name, describe_group).await?;
-    Ok(Groups { groups, next })
+    Ok(GroupList { groups, next })
 }
 
-pub async fn list_exchanges(call: &Call<'_>, paging: Paging) -> Result<Exchanges> {
+pub async fn list_exchanges(call: &Call<'_>, paging: Paging) -> Result<ExchangeList> {
     let fetch = async |after: &str, most| call.broker.exchanges(after, most);
     let (exchanges, next) = paging
         .page(fetch, Exchange::name, describe_exchange)
         .await?;
-    Ok(Exchanges { exchanges, next })
+    Ok(ExchangeList { exchanges, next })
 }

@@ -20,21 +20,22 @@ pub struct TaskOut {
     #[serde(rename = "type")]
     kind: &'static str,
     state: TaskState,
-    /// The queue that it takes from.
+    /// The queue that the task takes messages from.
     from: String,
-    /// It is `null` if each dead letter returns to its own source.
+    /// The destination, or `null` if each dead letter returns to its own source.
     to: Option<String>,
-    /// The group that a replay is for.
+    /// For a replay, the group that receives the messages.
     group: Option<String>,
-    /// The messages that it has taken. It skips those that are leased, or that others take first.
+    /// The number of messages that the task has taken so far. The task skips messages that are
+    /// leased, or that something else takes first.
     done: u64,
-    /// The messages that it had to take when it started.
+    /// The number of messages that were selected when the task started.
     total: u64,
     rate_per_sec: Option<f64>,
     user: Option<String>,
     started_at_ms: u64,
     ended_at_ms: Option<u64>,
-    /// Why it has failed.
+    /// The reason why the task failed.
     error: Option<String>,
 }
 
@@ -65,19 +66,20 @@ impl From<TaskStatus> for TaskOut {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TaskList")]
 pub struct Tasks {
     tasks: Vec<TaskOut>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(rename = "Move")]
 pub struct MoveRequest {
-    /// A queue or a topic. With none, each dead letter returns to the group that gave it up.
+    /// The destination queue or topic. If it is omitted, each dead letter returns to the group that
+    /// dead-lettered it.
     to: Option<String>,
-    /// Only the messages with these ids.
+    /// Moves only the messages with these ids.
     ids: Option<Batch<MessageId>>,
-    /// The most messages to take, oldest first.
+    /// The maximum number of messages to move, oldest first.
     #[schemars(range(min = 1))]
     max_messages: Option<u64>,
     #[schemars(extend("exclusiveMinimum" = 0))]

@@ -19,9 +19,10 @@ use crate::server::memory::{Charge, Pool};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(rename = "Transaction")]
+#[schemars(rename = "TransactionRequest")]
 pub struct TransactionIn {
-    /// A transaction that repeats this id within five minutes gets the result of the first.
+    /// If a transaction with this id ran within the last five minutes, the reply contains the
+    /// result of that transaction, and nothing changes.
     #[schemars(with = "Option<Name>")]
     transaction_id: Option<String>,
     acks: Option<Batch<Acks>>,
@@ -30,13 +31,15 @@ pub struct TransactionIn {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "PrepareRequest")]
 pub struct Prepare {
     acks: Option<Batch<Acks>>,
     publishes: Option<Batch<Publishes>>,
-    /// How long it may stay undecided before a message about it goes to `checkBackQueue`.
+    /// If the transaction is neither committed nor rolled back within this time, Tolva publishes a
+    /// message about it to `checkBackQueue`.
     #[schemars(range(max = MAX_DELAY_MS), extend("default" = CheckBack::default().timeout_ms))]
     timeout_ms: Option<u64>,
-    /// This queue is created if it does not exist.
+    /// The queue for check-back messages. It is created if it does not exist.
     #[schemars(with = "Option<Name>", extend("default" = CheckBack::default().queue))]
     check_back_queue: Option<String>,
 }
@@ -46,6 +49,7 @@ pub struct Prepare {
 #[serde(deny_unknown_fields)]
 #[schemars(extend("oneOf" = [given(&["queue"]), given(&["topic"])]))]
 #[schemars(extend("if" = given(&["topic"]), "then" = given(&["group"]), "else" = {"not": given(&["group"])}))]
+#[schemars(rename = "TransactionAcks")]
 struct Acks {
     queue: Option<String>,
     topic: Option<String>,
@@ -57,6 +61,7 @@ struct Acks {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("oneOf" = [given(&["queue"]), given(&["topic"])]))]
+#[schemars(rename = "TransactionPublishes")]
 struct Publishes {
     queue: Option<String>,
     topic: Option<String>,
@@ -98,10 +103,9 @@ pub async fn prepare(call: &Call<'_>, prepare: Prepare) -> Result<TransactionSta
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "TransactionOwner")]
 pub struct TransactionOwner {
-    /// For an admin: the user whose transaction is meant. It is needed only if several users have
-    /// used the id.
+    /// For an admin, the user who owns the transaction. It is needed only if several users have
+    /// used the same id.
     user: Option<String>,
 }
 
@@ -127,7 +131,6 @@ pub async fn get(
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "PreparedTransactions")]
 pub struct PreparedTransactions {
     transactions: Vec<TransactionStatus>,
     next: Option<String>,

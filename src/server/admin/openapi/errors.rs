@@ -51,8 +51,7 @@ pub fn describe(status: StatusCode, schemas: &mut Schemas) -> Value {
     schema["properties"]["error"]["properties"]["code"]["enum"] = codes.collect();
     let mut response = json!({"description": cause(status), "content": {JSON: {"schema": schema}}});
     if reply::is_retryable(status) {
-        let seconds =
-            json!({"description": "In seconds.", "required": true, "schema": {"type": "integer"}});
+        let seconds = json!({"description": "The number of seconds to wait before retrying.", "required": true, "schema": {"type": "integer"}});
         response["headers"]["Retry-After"] = seconds;
     }
     response
@@ -61,22 +60,22 @@ pub fn describe(status: StatusCode, schemas: &mut Schemas) -> Value {
 fn cause(status: StatusCode) -> &'static str {
     match status {
         StatusCode::BAD_REQUEST => {
-            "Malformed JSON, an unknown field, a wrong value, or a body that fits no schema."
+            "The JSON is malformed, a field is unknown or invalid, or a message does not match the topic's schema."
         }
         StatusCode::UNAUTHORIZED => "The credentials are missing or wrong.",
         StatusCode::FORBIDDEN => {
-            "The user has no right to do that, or a foreign web page made the request."
+            "The user lacks the required right, or the request came from a web page on another origin."
         }
-        StatusCode::NOT_FOUND => "Something that the request names does not exist.",
-        StatusCode::REQUEST_TIMEOUT => "The body came too slowly.",
-        StatusCode::CONFLICT => "The request does not fit what exists.",
-        StatusCode::PAYLOAD_TOO_LARGE => "A size or count is over its limit.",
-        StatusCode::UNPROCESSABLE_ENTITY => "The exchange leads the message to no topic.",
+        StatusCode::NOT_FOUND => "A resource that the request names does not exist.",
+        StatusCode::REQUEST_TIMEOUT => "The request body arrived too slowly.",
+        StatusCode::CONFLICT => "The request conflicts with the current state of a resource.",
+        StatusCode::PAYLOAD_TOO_LARGE => "A size or count exceeds its limit.",
+        StatusCode::UNPROCESSABLE_ENTITY => "The exchange does not route the message to any topic.",
         StatusCode::TOO_MANY_REQUESTS => {
-            "There is no room in the topic or the memory budget, or a rate is used up."
+            "The topic or the memory budget is full, or a rate limit has been reached."
         }
         StatusCode::SERVICE_UNAVAILABLE => {
-            "The broker is stopping or has stopped on a fault, or its cluster has no primary."
+            "The broker is shutting down or has stopped after a fault, or its cluster has no primary."
         }
         StatusCode::INSUFFICIENT_STORAGE => "The disk is full.",
         _ => "Stored data cannot be read.",

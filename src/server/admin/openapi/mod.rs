@@ -8,6 +8,7 @@ mod operations;
 mod schemas;
 #[cfg(test)]
 mod tests;
+mod transforms;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -28,8 +29,8 @@ use crate::model::json_schema::Name;
 
 const JSON: &str = "application/json";
 const PREFACE: &str = "Durations are in milliseconds, and times in milliseconds since the Unix epoch. The length of a \
-    name or key is counted in bytes of UTF-8. To get the next page of a list, pass `next` as `after`; it is `null` on \
-    the last page. A server with no users asks for no credentials.";
+    name or key is counted in bytes of UTF-8. To get the next page of a list, pass the reply's `next` value as the \
+    `after` parameter. On the last page, `next` is `null`. A server that has no users does not require credentials.";
 
 /// This route needs no login, so all replies share one buffer and are not charged to the budget.
 pub async fn serve(_: &Call<'_>) -> Result<Reply> {
@@ -70,7 +71,7 @@ fn document() -> Value {
         "components": {
             "securitySchemes": {
                 "basic": {"type": "http", "scheme": "basic", "description": "A user's name and secret."},
-                "bearer": {"type": "http", "scheme": "bearer", "description": "A user's secret alone."},
+                "bearer": {"type": "http", "scheme": "bearer", "description": "A user's secret, without the name."},
             },
             "responses": Value::from_iter(responses),
             "schemas": schemas.into_components(),
@@ -85,10 +86,7 @@ fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Valu
         output,
         media_type,
     } = operation.shape;
-    let reply = output.map_or_else(
-        || json!({}),
-        |output| json!({"schema": schemas.output(output)}),
-    );
+    let reply = json!({"schema": schemas.output(output)});
     let mut described = json!({
         "operationId": operation.id.replace("{}", subject.noun),
         "summary": operation.summary.replace("{}", &subject.noun.to_lowercase()),
@@ -98,23 +96,23 @@ fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Valu
     let mut parameters =
         Vec::from_iter(names_in(route.path).map(|name| path_parameter(name, schemas)));
     if route.method == Method::GET {
-        parameters.extend(query_parameters(schemas.input(input.whole)));
+        parameters.extend(query_parameters(schemas.parameter(input.whole)));
     } else {
         // An empty body reads as `{}`, so a body is needed only if a field is.
         let whole = schemas.input(input.whole);
-        let is_required = whole.get("required").or(whole.get("oneOf")).is_some();
+        let is_required = ["required", "oneOf", "allOf"]
+            .iter()
+            .any(|it| whole.get(it).is_some());
         let mut schema = schemas.input(input.reference);
         if route.method == Method::PATCH && whole["properties"]["labels"].is_object() {
-            // There, `null` removes a label.
-            schema = whole;
-            schema["properties"]["labels"]["additionalProperties"] =
-                json!({"type": ["string", "null"]});
+            schema = patch_body(subject, whole, schemas);
         }
         described["requestBody"] =
             json!({"required": is_required, "content": {JSON: {"schema": schema}}});
     }
     if !route.is_public() {
-        let description = "The namespace to work in, if it is not the default one.";
+        let description =
+            "The namespace that the request applies to. Omit it for the default namespace.";
         let schema = json!({"type": "string", "maxLength": crate::model::limits::MAX_NAME_BYTES, "pattern": crate::model::json_schema::PRINTABLE});
         parameters.push(json!({"name": "namespace", "in": "query", "required": false, "description": description, "schema": schema}));
     }
@@ -125,6 +123,17 @@ fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Valu
     described
 }
 
+/// The same as the body of a `PUT`, except that a label may be `null`.
+fn patch_body(subject: Subject, mut settings: Value, schemas: &mut Schemas) -> Value {
+    let labels = json!({
+        "description": "The labels to set. A label whose value is `null` is removed.",
+        "type": "object",
+        "additionalProperties": {"type": ["string", "null"]},
+    });
+    settings["properties"]["labels"] = schemas.define("LabelChanges", labels);
+    schemas.define(&format!("{}ConfigPatch", subject.noun), settings)
+}
+
 fn names_in(path: &str) -> impl Iterator<Item = &str> {
     path.split('/')
         .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
@@ -132,9 +141,9 @@ fn names_in(path: &str) -> impl Iterator<Item = &str> {
 
 fn path_parameter(name: &str, schemas: &mut Schemas) -> Value {
     let schema = match name {
-        "version" => schemas.input(|generator| generator.subschema_for::<u32>()),
-        "message" => schemas.input(|generator| generator.subschema_for::<MessageId>()),
-        _ => schemas.input(|generator| generator.subschema_for::<Name>()),
+        "version" => schemas.parameter(|generator| generator.subschema_for::<u32>()),
+        "message" => schemas.parameter(|generator| generator.subschema_for::<MessageId>()),
+        _ => schemas.parameter(|generator| generator.subschema_for::<Name>()),
     };
     json!({"name": name, "in": "path", "required": true, "schema": schema})
 }
@@ -167,8 +176,8 @@ fn without_null(mut schema: Value) -> Value {
     if let Some([only, _null]) = schema["type"].as_array().map(Vec::as_slice) {
         schema["type"] = only.clone();
     }
-    if let Some(Value::Array(values)) = schema.get_mut("enum") {
-        values.retain(|value| !value.is_null());
+    if let Some(alternatives) = schema.as_object_mut().and_then(|it| it.remove("anyOf")) {
+        schema["$ref"] = alternatives[0]["$ref"].clone();
     }
     schema
 }

@@ -2,6 +2,7 @@
 //! specific errors.
 
 use hyper::Method;
+use schemars::json_schema;
 
 use super::JSON;
 use super::schemas::Shape;
@@ -28,29 +29,29 @@ macro_rules! operations {
 
 pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     publish::publish => "publishTo{}", "Publish a message or a batch to a {}", Conflict, DiskFull;
-    consume::lease => "leaseFrom{}", "Lease a {}'s messages, or wait for some";
-    consume::ack => "ackIn{}", "Ack messages: they are done";
-    consume::nack => "nackIn{}", "Nack messages: retry or dead-letter them";
-    consume::release => "releaseIn{}", "Give messages back, at once or after a delay, without using an attempt";
-    consume::extend => "extendIn{}", "Extend leases";
+    consume::lease => "leaseFrom{}", "Lease messages from a {}, optionally waiting for them";
+    consume::ack => "ack{}Messages", "Ack messages that have been processed";
+    consume::nack => "nack{}Messages", "Nack messages, so that they are retried or dead-lettered";
+    consume::release => "release{}Messages", "Release messages for redelivery without using an attempt";
+    consume::extend => "extend{}Leases", "Extend leases";
 
-    inspect::peek => "peek{}", "Look at or search a {}'s messages without leasing them", Full;
-    inspect::message => "get{}Message", "Show one message of a {}, and where it stands", Full;
+    inspect::peek => "peek{}", "Browse or search a {}'s messages without leasing them", Full;
+    inspect::message => "get{}Message", "Show one message of a {}, with its delivery state", Full;
     manage::cancel => "cancel{}Message", "Remove one message from a {}", Conflict;
-    manage::make_due => "make{}MessageDue", "End the delay of one message of a {}", Conflict;
+    manage::make_due => "make{}MessageDue", "Make a delayed message of a {} available immediately", Conflict;
     export::of_group => "export{}", "Export a page of a {}'s unsettled messages", Full;
     export::of_topic => "export{}", "Export a page of the messages that a {} retains", Full;
     export::import => "importTo{}", "Import exported messages into a {}", Conflict, DiskFull;
     inspect::read => "read{}", "Read a partition by offset or time", Full;
     inspect::dead_letters => "list{}DeadLetters", "List a {}'s dead letters", Conflict, Full;
-    inspect::group_offsets => "get{}Offsets", "Show how far a {} has come in each partition";
-    inspect::topic_offsets => "get{}Offsets", "Show the offsets that each partition holds";
+    inspect::group_offsets => "get{}Offsets", "Show a {}'s committed offset and lag in each partition";
+    inspect::topic_offsets => "get{}Offsets", "Show the start and end offsets of each partition";
 
     consumers::list => "list{}Consumers", "List the native and AMQP consumers of a {}";
     consumers::disconnect => "disconnect{}Consumer", "Close the connection of a {}'s consumer";
 
     search::list_queues => "listQueues", "List, search and sort queues";
-    search::list_topics => "listTopics", "List, search and sort topics, queues included";
+    search::list_topics => "listTopics", "List, search and sort topics, including queues";
     settings::list_groups => "listGroups", "List a topic's groups";
     settings::list_exchanges => "listExchanges", "List exchanges";
     settings::put_queue => "put{}", "Create or change a {}", Conflict, DiskFull;
@@ -65,11 +66,11 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     manage::delete_topic => "delete{}", "Delete a {} and its messages", DiskFull;
     manage::delete_group => "delete{}", "Delete a {}", DiskFull;
     manage::delete_exchange => "delete{}", "Delete an {}", DiskFull;
-    manage::purge_topic => "purge{}", "Drop every message of a {}";
-    manage::purge_group => "purge{}", "Drop every message of a {}, leased or not";
-    manage::pause => "pause{}", "Stop a {} handing out messages", DiskFull;
-    manage::resume => "resume{}", "Let a {} hand out messages again", DiskFull;
-    manage::seek => "seek{}", "Move a {} to a position";
+    manage::purge_topic => "purge{}", "Remove every message of a {}";
+    manage::purge_group => "purge{}", "Remove every message of a {}, including leased messages";
+    manage::pause => "pause{}", "Pause deliveries from a {}", DiskFull;
+    manage::resume => "resume{}", "Resume deliveries from a {}", DiskFull;
+    manage::seek => "seek{}", "Move a {} to an offset, a time, the start or the end";
     manage::replay => "replay{}DeadLetters", "Return dead letters to their {}", Conflict;
     manage::discard => "discard{}DeadLetters", "Delete a {}'s dead letters permanently", Conflict;
 
@@ -84,18 +85,18 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     preview::put_topic => "previewPut{}", "Estimate the messages that a change of settings would remove";
     preview::put_group => "previewPut{}", "Count the messages that creating a {} would remove";
 
-    transactions::run => "runTransaction", "Ack and publish, whole or not at all", NotFound, Conflict, DiskFull;
+    transactions::run => "runTransaction", "Ack and publish messages atomically", NotFound, Conflict, DiskFull;
     transactions::list => "listTransactions", "List prepared transactions";
-    transactions::prepare => "prepare{}", "Prepare a {}, to be decided later", Conflict, DiskFull;
-    transactions::get => "get{}", "Show what has become of a {}";
+    transactions::prepare => "prepare{}", "Prepare a {}, to be committed or rolled back later", Conflict, DiskFull;
+    transactions::get => "get{}", "Show the state of a {}";
     transactions::commit => "commit{}", "Commit a prepared {}", Conflict;
     transactions::rollback => "rollBack{}", "Roll back a prepared {}", Conflict;
 
     exchanges::publish => "publishTo{}", "Publish through an {}", Conflict, Unroutable, DiskFull;
-    exchanges::route => "routeIn{}", "Show the topics that a message would reach";
+    exchanges::route => "preview{}Route", "Show the topics that a message would be routed to";
     exchanges::bindings => "listBindings", "List an exchange's bindings";
-    exchanges::bind => "bind", "Add a binding", DiskFull;
-    exchanges::unbind => "unbind", "Remove a binding", DiskFull;
+    exchanges::bind => "addBinding", "Add a binding", DiskFull;
+    exchanges::unbind => "removeBinding", "Remove a binding", DiskFull;
 
     schemas::add => "add{}Schema", "Add a version of a {}'s schema", Conflict, DiskFull;
     schemas::list => "list{}Schemas", "List the versions of a {}'s schema";
@@ -107,8 +108,8 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     connections::close => "closeConnection", "Close a connection", Conflict;
 
     tasks::start_replay => "start{}Replay", "Start a task that returns dead letters to their {}", Conflict, DiskFull;
-    tasks::start_move => "startMove", "Start a task that moves a queue's messages", DiskFull;
-    tasks::list => "listTasks", "List the tasks that run, and the last that have ended";
+    tasks::start_move => "start{}Move", "Start a task that moves a queue's messages", DiskFull;
+    tasks::list => "listTasks", "List running and recently ended tasks";
     tasks::get => "getTask", "Show a task's progress";
     tasks::stop => "stopTask", "Stop a task", DiskFull;
 
@@ -119,19 +120,19 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
 
     definitions::export => "exportDefinitions", "Export queues, topics, exchanges, bindings and policies";
     definitions::apply => "applyDefinitions", "Apply definitions, or show what they would change", NotFound, Conflict, DiskFull;
-    caller::namespaces => "listNamespaces", "List the namespaces that the caller may enter";
-    caller::rights => "getCaller", "Show the caller's rights";
+    caller::namespaces => "listNamespaces", "List the namespaces that the caller can access";
+    caller::rights => "getCallerRights", "Show the caller's rights";
 
     backup::download => "downloadBackup", "Stream a backup of the whole broker", Conflict;
-    listeners::list => "listListeners", "List the addresses that the server has bound";
-    health::stats => "getServer", "Show the broker's memory, and each shard's load";
-    metrics::scrape => "getMetrics", "Give metrics as text for Prometheus";
+    listeners::list => "listListeners", "List the addresses that the server listens on";
+    health::stats => "getServerStats", "Show the broker's memory use and each shard's load";
+    metrics::scrape => "getMetrics", "Get metrics in the Prometheus text format";
     cluster::report => "getCluster", "Show the nodes of the cluster, and their roles";
-    cluster::hand_over => "handOver", "Have another node become the primary", NotFound, Conflict;
-    cluster::remove => "removeNode", "Take a node out of the cluster", NotFound, Conflict;
-    health::alive => "checkHealth", "Answer while the process serves";
-    health::ready => "checkReadiness", "Answer if every shard does", Closed;
-    openapi::serve => "getOpenApi", "Give this document";
+    cluster::hand_over => "handOverPrimary", "Make another node the primary", NotFound, Conflict;
+    cluster::remove => "removeNode", "Remove a node from the cluster", NotFound, Conflict;
+    health::alive => "checkHealth", "Check that the server is running";
+    health::ready => "checkReadiness", "Check that the server is ready for requests", Closed;
+    openapi::serve => "getOpenApiDocument", "Get this OpenAPI document";
 };
 
 impl Operation {
@@ -140,8 +141,10 @@ impl Operation {
             .iter()
             .find(|(handler, ..)| *handler == route.handler_name)?;
         let (id, summary) = match route.method {
-            Method::POST if id == "put{}" => ("create{}", "Create the {}, unless it exists"),
-            Method::PATCH => ("patch{}", "Change the {}, which must exist"),
+            Method::POST if id == "put{}" => {
+                ("create{}", "Create the {}, or fail if it already exists")
+            }
+            Method::PATCH => ("patch{}", "Change the {}, or fail if it does not exist"),
             _ => (id, summary),
         };
         Some(Self {
@@ -155,9 +158,18 @@ impl Operation {
 
 fn raw_shape(handler: &str) -> Option<Shape> {
     match handler {
-        "backup::download" => Some(Shape::raw::<NoInput>("application/octet-stream")),
-        "metrics::scrape" => Some(Shape::raw::<Scrape>("text/plain")),
-        "openapi::serve" => Some(Shape::raw::<NoInput>(JSON)),
+        "backup::download" => Some(Shape::raw::<NoInput>(
+            "application/octet-stream",
+            |_| json_schema!({"type": "string", "format": "binary"}),
+        )),
+        "metrics::scrape" => Some(Shape::raw::<Scrape>(
+            "text/plain",
+            |_| json_schema!({"type": "string"}),
+        )),
+        "openapi::serve" => Some(Shape::raw::<NoInput>(
+            JSON,
+            |_| json_schema!({"title": "OpenApiDocument", "type": "object"}),
+        )),
         _ => None,
     }
 }
@@ -172,38 +184,73 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 11] = [
         Self::new(
             "/v1/queues",
             "Queue",
             "queues",
-            "A topic with one group, which keeps a message until it is acked.",
+            "A queue is a topic with one consumer group. It keeps each message until the message is acked.",
         ),
         Self::new(
             "/v1/topics",
             "Topic",
             "topics",
-            "A named set of partitions.",
+            "A topic stores messages in one or more partitions.",
         ),
         Self::new(
             "/v1/topics/{topic}/groups",
             "Group",
             "groups",
-            "A group gets every message of its topic.",
+            "Each consumer group receives every message of its topic.",
         ),
         Self::new(
             "/v1/exchanges",
             "Exchange",
             "exchanges",
-            "An exchange routes messages to topics by its bindings.",
+            "An exchange routes messages to topics according to its bindings.",
         ),
         Self::new(
             "/v1/transactions",
             "Transaction",
             "transactions",
-            "Acks and publishes that take effect together.",
+            "A transaction applies acks and publishes atomically.",
         ),
-        Self::new("/", "Server", "server", "The server as a whole."),
+        Self::new(
+            "/v1/policies",
+            "Policy",
+            "policies",
+            "A policy applies settings to every queue or topic whose name matches a pattern.",
+        ),
+        Self::new(
+            "/v1/definitions",
+            "Definitions",
+            "definitions",
+            "Queues, topics, exchanges, bindings and policies as one JSON file.",
+        ),
+        Self::new(
+            "/v1/tasks",
+            "Task",
+            "tasks",
+            "A task replays or moves messages in the background.",
+        ),
+        Self::new(
+            "/v1/connections",
+            "Connection",
+            "connections",
+            "The client connections of every protocol.",
+        ),
+        Self::new(
+            "/v1/cluster",
+            "Cluster",
+            "cluster",
+            "The nodes of a cluster.",
+        ),
+        Self::new(
+            "/",
+            "Server",
+            "server",
+            "Health, metrics, backups and other routes for the whole server.",
+        ),
     ];
 
     const fn new(

@@ -1,11 +1,15 @@
-//! JSON Schemas of the handlers' types, with Rust-specific details removed.
+//! JSON Schemas of the handlers' types, in a form that code generators can use.
+//!
+//! Invariant: every object and every enum is a named component, because a generator invents a name
+//! for any that is not. A Rust type becomes a component under its own name. A map or an enum variant
+//! has no name, so it needs `#[schemars(title = "...")]`.
 
 use schemars::generate::SchemaSettings;
-use schemars::transform::{RecursiveTransform, Transform};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::transform::transform_subschemas;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::JSON;
+use super::{JSON, transforms};
 use crate::model::error::Result;
 use crate::server::admin::call::Call;
 
@@ -15,7 +19,7 @@ type Describe = fn(&mut SchemaGenerator) -> Schema;
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub(super) input: Input,
-    pub(super) output: Option<Describe>,
+    pub(super) output: Describe,
     pub(super) media_type: &'static str,
 }
 
@@ -30,31 +34,28 @@ impl Shape {
     pub fn of<I: JsonSchema, O: JsonSchema, F: Future<Output = Result<O>>>(
         _handler: fn(&'static Call<'static>, I) -> F,
     ) -> Self {
-        Self {
-            output: Some(SchemaGenerator::subschema_for::<O>),
-            ..Self::raw::<I>(JSON)
-        }
+        Self::raw::<I>(JSON, SchemaGenerator::subschema_for::<O>)
     }
 
     /// The shape of a raw handler, which parses an `I` itself and builds its own reply.
-    pub(super) fn raw<I: JsonSchema>(media_type: &'static str) -> Self {
+    pub(super) fn raw<I: JsonSchema>(media_type: &'static str, output: Describe) -> Self {
         let input = Input {
             whole: I::json_schema,
             reference: SchemaGenerator::subschema_for::<I>,
         };
         Self {
             input,
-            output: None,
+            output,
             media_type,
         }
     }
 }
 
-/// Makes schemas, and collects those that they refer to. One type may be read and written in
-/// different forms.
+/// Creates schemas, and collects the components that they refer to.
 pub struct Schemas {
     inputs: SchemaGenerator,
     outputs: SchemaGenerator,
+    components: Map<String, Value>,
 }
 
 impl Schemas {
@@ -64,90 +65,78 @@ impl Schemas {
         Self {
             inputs: settings.clone().for_deserialize().into(),
             outputs: settings.for_serialize().into(),
+            components: Map::new(),
         }
+    }
+
+    /// The schema of a query string or a path parameter. Unlike a body, it keeps its defaults.
+    pub fn parameter(&mut self, describe: Describe) -> Value {
+        let mut schema = describe(&mut self.inputs);
+        transforms::normalize(&mut schema);
+        schema.into()
     }
 
     pub fn input(&mut self, describe: Describe) -> Value {
-        normalize(describe(&mut self.inputs))
+        let schema = describe(&mut self.inputs);
+        self.finish_body(schema)
     }
 
     pub fn output(&mut self, describe: Describe) -> Value {
-        normalize(describe(&mut self.outputs))
+        let schema = describe(&mut self.outputs);
+        self.finish_body(schema)
+    }
+
+    /// Adds a component, and returns a reference to it.
+    pub fn define(&mut self, name: &str, schema: Value) -> Value {
+        let defined = self.components.entry(name).or_insert(schema.clone());
+        assert!(
+            *defined == schema,
+            "{name} names two different schemas, perhaps one for requests and one for replies; \
+             make them equal, or rename one"
+        );
+        json!({"$ref": format!("#/components/schemas/{name}")})
     }
 
     pub fn into_components(mut self) -> Map<String, Value> {
-        let mut components = self.inputs.take_definitions(false);
-        for (name, output) in self.outputs.take_definitions(false) {
-            let is_clear = components.get(&name).is_none_or(|input| *input == output);
-            assert!(
-                is_clear,
-                "{name} is read in one form and written in another; inline it, or rename one"
-            );
-            components.insert(name, output);
+        let inputs = self.inputs.take_definitions(false);
+        let outputs = self.outputs.take_definitions(false);
+        for (name, schema) in inputs.into_iter().chain(outputs) {
+            let schema = self.finish_body(schema.try_into().expect("a definition is a schema"));
+            self.define(&name, schema);
         }
-        components
-            .into_iter()
-            .filter_map(|(name, schema)| Some((name, normalize(schema.try_into().ok()?))))
-            .collect()
+        self.components
     }
-}
 
-fn normalize(mut schema: Schema) -> Value {
-    for step in [bound_integer, join_choices, reword] {
-        RecursiveTransform(step).transform(&mut schema);
+    fn finish_body(&mut self, mut schema: Schema) -> Value {
+        transforms::normalize(&mut schema);
+        transforms::describe_defaults(&mut schema);
+        self.extract_titled(&mut schema);
+        schema.into()
     }
-    schema.into()
-}
 
-/// Few tools know the formats of Rust's integers, so their limits are spelled out.
-fn bound_integer(schema: &mut Schema) {
-    let (least, most) = match schema.get("format").and_then(Value::as_str) {
-        Some("uint32") => (0, u32::MAX.into()),
-        Some("uint64" | "uint") => (0, u64::MAX),
-        Some("int32") => (i32::MIN.into(), i32::MAX.cast_unsigned().into()),
-        Some("int64") => (i64::MIN, i64::MAX.cast_unsigned()),
-        _ => return,
-    };
-    let keywords = schema.ensure_object();
-    keywords.entry("minimum").or_insert(least.into());
-    keywords.entry("maximum").or_insert(most.into());
-}
-
-/// An enum whose variants have comments comes as a `oneOf` of constants. Code generators want an
-/// `enum`.
-fn join_choices(schema: &mut Schema) {
-    let Some(Value::Array(choices)) = schema.get("oneOf") else {
-        return;
-    };
-    let described = choices
-        .iter()
-        .map(|it| Some((it["const"].as_str()?, it["description"].as_str()?)));
-    let Some(choices) = described.collect::<Option<Vec<_>>>() else {
-        return;
-    };
-    let list = String::from_iter(
-        choices
-            .iter()
-            .map(|(value, meaning)| format!("\n- `{value}`: {meaning}")),
-    );
-    let opening = schema
-        .get("description")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
-    let values = Vec::from_iter(choices.iter().map(|(value, _)| value));
-    *schema = json_schema!({"type": "string", "enum": values, "description": format!("{opening}\n{list}")});
-}
-
-/// Descriptions are doc comments, which may have Rust's examples, links and words.
-fn reword(schema: &mut Schema) {
-    if let Some(Value::String(comment)) = schema.get("description") {
-        let prose = comment.split("```").next().unwrap_or_default().trim();
-        let description = json!(
-            prose
-                .replace("`None`", "`null`")
-                .replace("[`", "")
-                .replace("`]", "")
-        );
-        schema.insert("description".to_owned(), description);
+    /// Replaces each schema that has a title with a reference to a component of that name.
+    fn extract_titled(&mut self, schema: &mut Schema) {
+        transform_subschemas(&mut |inner: &mut Schema| self.extract_titled(inner), schema);
+        let Some(Value::String(title)) = schema.remove("title") else {
+            return;
+        };
+        // Several fields may share one map, and each has its own description and may allow `null`.
+        let is_map = schema
+            .get("additionalProperties")
+            .is_some_and(|it| it != false);
+        let description = is_map.then(|| schema.remove("description")).flatten();
+        let mut component = std::mem::take(schema).to_value();
+        let is_nullable = component["type"] == json!(["object", "null"]);
+        if is_nullable {
+            component["type"] = "object".into();
+        }
+        let mut reference = self.define(&title, component);
+        if is_nullable {
+            reference = json!({"anyOf": [reference, {"type": "null"}]});
+        }
+        if let Some(description) = description {
+            reference["description"] = description;
+        }
+        *schema = reference.try_into().expect("a reference is a schema");
     }
 }
