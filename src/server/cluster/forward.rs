@@ -11,7 +11,7 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::AsyncWrite;
 use futures_util::future::select;
@@ -51,6 +51,8 @@ impl Forwarder {
         mut request: Request<Incoming>,
     ) -> Result<Forwarded> {
         let permit = cluster.node.forwarding.permit().await;
+        let timing = cluster.node.timing();
+        let started = Instant::now();
         let mut idle = self.0.take().filter(|_| !permit.has_waited);
         loop {
             let is_new = idle.is_none();
@@ -73,6 +75,11 @@ impl Forwarder {
             };
             request = match failure.take_message() {
                 Some(unsent) if !is_new => unsent,
+                // The primary changed just after the tunnel had opened.
+                Some(unsent) if started.elapsed() < timing.failover() => {
+                    supervisor.context.host.sleep(timing.retry() / 4).await;
+                    unsent
+                }
                 Some(_) => return Err(cluster.node.no_primary()),
                 None => return Err(outcome_unknown(failure.error())),
             };
