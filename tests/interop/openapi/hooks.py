@@ -18,13 +18,13 @@ BEYOND_A_SCHEMA = [
     r"does not route by headers",
     r'"code":"unroutable"',
     r"deliverAtMs.*the limit is 365 days",
-    r"which cannot change",
+    r"which cannot be changed",
     # It compares two fields, or two query parameters.
     r"backoff.initialMs is \d+; it must be from 0",
-    r"which needs one partition|need one partition, and not",
-    r"needs countsLeased to be false",
+    r"requires? exactly one partition",
+    r"requires countsLeased to be false",
     r"maxMessages is 0; it must be at least 1",
-    r"hashHeader is only for",
+    r"hashHeader is only valid for",
     r"is its weight, and must be a whole number",
     r"two references are named",
     r"the pattern name is empty",
@@ -35,13 +35,13 @@ BEYOND_A_SCHEMA = [
     # A schema counts characters.
     r"is \d+ bytes; the limit is 255 bytes",
     # It is in a language of its own.
-    r"the schema is (empty|not usable as)",
+    r"the schema (is empty|cannot be used as)",
     r"is not in the export format|is not base64|headers\[\d+\]\[0\]: invalid type",
     r"setting for a policy",
     r"is not a key of a RabbitMQ policy|is not a valid regular expression",
     r'"line \d+: |the file is empty',
     # To a schema 1.0 is 1, but a header keeps its type.
-    r"too large for a header's number",
+    r"too large for a numeric header",
     r"headers: expected text, a whole number",
 ]
 # After one of these succeeds, the scene is as good as it was.
