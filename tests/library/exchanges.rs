@@ -110,7 +110,7 @@ fn unroutable_message_is_an_error_until_an_alternate_takes_it() {
     assert_fails(
         main.publish("lost", Message::new("m")),
         ErrorKind::Unroutable,
-        "routing key \"lost\"",
+        "routing key is \"lost\"",
     );
     main.configure(ExchangeConfig::new(Direct).alternate("x"))
         .unwrap();

@@ -73,7 +73,7 @@ fn fewer_partitions_and_a_change_to_or_from_memory_are_refused() {
     assert_fails(
         queue.configure(queue.config().partitions(1)),
         ErrorKind::Conflict,
-        "fewer",
+        "cannot be reduced",
     );
     assert_fails(
         queue.configure(queue.config().durability(Durability::Memory)),
