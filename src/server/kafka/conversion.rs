@@ -111,7 +111,7 @@ impl Session {
         charge.set(packed.len() + compressed.as_ref().map_or(0, |it| it.bytes.len()));
         Ok(LogBatch {
             packed,
-            count: batch.count as usize,
+            count: batch.count,
             compressed,
             numbering: batch
                 .sequence

@@ -107,9 +107,10 @@ fn imports_are_gathered_from_the_tree_and_from_included_folders() {
         "import 'money.proto'; message Line { optional Money sum = 1; }",
     );
     shell.write("vendor/money.proto", "message Money {} // In cents.");
-    shell
-        .run("schema add jobs api/shop/job.proto")
-        .exits(2, &["in shop/line.proto", "never fetches files: money.proto"]);
+    shell.run("schema add jobs api/shop/job.proto").exits(
+        2,
+        &["in shop/line.proto", "never fetches files: money.proto"],
+    );
     for _ in 0..2 {
         shell
             .run("schema add jobs api/shop/job.proto -I vendor")
