@@ -23,6 +23,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is refusing publishes because its disk is full."
 
+      - alert: TolvaDiskLow
+        expr: tolva_disk_free_bytes / tolva_disk_size_bytes < 0.15
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} has only {{ $value | humanizePercentage }} free space."
+
+      - alert: TolvaCertificateExpiring
+        expr: (tolva_certificate_expiry_time_seconds > 0) - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The TLS certificate of {{ $labels.instance }} has expired, or expires within 14 days."
+
       - alert: TolvaPartitionFenced
         expr: sum without (shard, core) (tolva_shard_fenced_partitions) > 0
         for: 1m

@@ -25,7 +25,7 @@ use self::commands::{
 use self::output::{exit, logging, print};
 use crate::{Error, ErrorKind, Result};
 
-/// A thread-per-core message broker: work queues, pub/sub and streams.
+/// A message broker for work queues, pub/sub and streams.
 #[derive(Parser)]
 #[command(name = "tolva", version, max_term_width = 120, after_help = exit::CODES)]
 struct Cli {
@@ -54,7 +54,9 @@ enum Command {
 // The commands that talk to a running server.
 #[derive(Subcommand)]
 enum ClientCommand {
+    #[command(alias = "publish")]
     Send(Box<send::Send>),
+    #[command(alias = "receive")]
     Recv(recv::Recv),
     Work(work::Work),
     Tail(tail::Tail),

@@ -46,6 +46,11 @@ impl Producer {
         Self { client, channel }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_connected(&self) -> bool {
+        self.client.link().state().is_connected()
+    }
+
     /// Adds a message to the window for sending. If the window is full, the call waits for space.
     #[inline]
     pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {

@@ -25,6 +25,7 @@ use crate::broker::Broker;
 use crate::runtime::net::Stream;
 use crate::runtime::{Host, Task};
 use crate::shard::{CreditCounter, Shard};
+use crate::storage::DiskSpace;
 
 /// Work that one shard's front ends send to another's.
 pub type Job = Box<dyn FnOnce(&Rc<ShardContext>) + Send>;
@@ -113,6 +114,11 @@ impl ShardContext {
     /// publishes and settlements that were made before it.
     pub fn flush_outboxes(&self) {
         self.engine.flush_outboxes();
+    }
+
+    /// The size and free space of the data directory's file system, if there is one and it answers.
+    pub async fn disk_space(&self) -> Option<DiskSpace> {
+        self.engine.dir()?.space().await.ok()
     }
 
     /// A standby has the catalog, and polls no partition.

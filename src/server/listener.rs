@@ -364,6 +364,8 @@ pub struct Listeners {
     urls: Vec<String>,
     #[serde(skip)]
     pub(super) tcp: Vec<TcpAddress>,
+    #[serde(skip)]
+    pub(super) certificates: Vec<Tls>,
 }
 
 pub struct TcpAddress {
@@ -379,6 +381,7 @@ impl Listeners {
         Self {
             instance,
             urls: listeners.iter().map(Listener::url).collect(),
+            certificates: Vec::from_iter(listeners.iter().filter_map(|it| it.protocol.tls.clone())),
             tcp: Vec::from_iter(listeners.iter().filter_map(|it| {
                 Some(TcpAddress {
                     front_end: it.front_end(),

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ServerConfig, ServerConnection};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use crate::model::error::{Error, Result};
 use crate::tls::{provider, read_certificates, read_key, roots, unusable};
@@ -18,7 +21,12 @@ pub struct Tls {
     chain: PathBuf,
     key: PathBuf,
     client_ca: Option<PathBuf>,
-    config: Arc<ArcSwap<ServerConfig>>,
+    loaded: Arc<ArcSwap<Loaded>>,
+}
+
+struct Loaded {
+    config: Arc<ServerConfig>,
+    expires_at: Option<SystemTime>,
 }
 
 impl Tls {
@@ -28,7 +36,7 @@ impl Tls {
         let chain = chain.into();
         let key = key.into();
         Ok(Self {
-            config: Arc::new(ArcSwap::from_pointee(read(&chain, &key, None)?)),
+            loaded: Arc::new(ArcSwap::from_pointee(read(&chain, &key, None)?)),
             client_ca: None,
             chain,
             key,
@@ -45,16 +53,40 @@ impl Tls {
     /// Reads the files again, for new connections to use. After an error the old certificate stays.
     pub fn reload(&self) -> Result<()> {
         read(&self.chain, &self.key, self.client_ca.as_deref())
-            .map(|config| self.config.store(config.into()))
+            .map(|loaded| self.loaded.store(loaded.into()))
     }
 
     pub(super) fn session(&self) -> Result<ServerConnection, rustls::Error> {
-        ServerConnection::new(self.config.load_full())
+        ServerConnection::new(self.loaded.load().config.clone())
+    }
+
+    /// When the server's own certificate expires. `None` if its dates cannot be read.
+    pub(crate) fn expires_at(&self) -> Option<SystemTime> {
+        self.loaded.load().expires_at
+    }
+
+    /// Describes the problem if the certificate has expired, or will expire soon.
+    #[cfg(feature = "cli")]
+    pub(crate) fn expiry_warning(&self) -> Option<String> {
+        const EXPIRY_WARNING: std::time::Duration = std::time::Duration::from_secs(14 * 86_400);
+        let expires_at = self.expires_at()?;
+        let time = humantime::format_rfc3339_seconds(expires_at);
+        let chain = self.chain.display();
+        match expires_at.duration_since(SystemTime::now()) {
+            Ok(left) if left > EXPIRY_WARNING => None,
+            Ok(_) => Some(format!("the certificate in {chain} expires at {time}")),
+            Err(_) => Some(format!(
+                "the certificate in {chain} expired at {time}, so clients will refuse it"
+            )),
+        }
     }
 }
 
-fn read(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig> {
+fn read(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Loaded> {
     let secret = read_key(key)?;
+    let certificates = read_certificates(chain)?;
+    let own = Certificate::from_der(&certificates[0]).ok();
+    let expires_at = own.map(|it| it.tbs_certificate.validity.not_after.to_system_time());
     let verifier = match client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(path) => {
@@ -69,8 +101,8 @@ fn read(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConf
     let builder = builder
         .expect("ring supports the default versions")
         .with_client_cert_verifier(verifier);
-    builder
-        .with_single_cert(read_certificates(chain)?, secret)
+    let config = builder
+        .with_single_cert(certificates, secret)
         .map_err(|error| {
             let chain = chain.display();
             let key = key.display();
@@ -78,7 +110,11 @@ fn read(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConf
                 "cannot use {chain} with {key}: {error}; the key must belong to the first \
                  certificate"
             ))
-        })
+        })?;
+    Ok(Loaded {
+        config: config.into(),
+        expires_at,
+    })
 }
 
 impl fmt::Debug for Tls {

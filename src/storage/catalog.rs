@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
-use super::frame::{FrameBuffer, FrameKind};
+use super::frame::{FrameBuffer, FrameKind, claimed_version};
 use super::interner::ConfigInterner;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
@@ -189,6 +189,8 @@ pub struct Catalog {
     pub members: Members,
     /// `None` unless a cluster's node wrote the catalog, and with it the current generation.
     pub applied: Option<Vec<u8>>,
+    /// The format version of the file that it was read from.
+    pub stored_format: Option<u16>,
 }
 
 impl Catalog {
@@ -209,6 +211,7 @@ impl Catalog {
         let faults = file.dir().fault_count();
         loop {
             while let Some(frame) = reader.next().await? {
+                self.stored_format = claimed_version(frame.bytes);
                 for record in CatalogRecord::decode_all(frame.payload) {
                     match record {
                         Ok(mut record) => {

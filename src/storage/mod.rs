@@ -1,5 +1,5 @@
-//! The files on disk, and how they are written and read back. `docs/reference/storage-format.md` gives the
-//! format.
+//! The files on disk, and how they are written and read back.
+//! `docs/reference/storage-format.md` gives the format.
 //!
 //! Everything here goes through the [`Disk`] trait, and decides nothing about when to write: that
 //! is the shard's job.

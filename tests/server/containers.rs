@@ -67,7 +67,7 @@ fn health_check_passes_only_while_the_server_is_ready() {
     let every_interface = address.replace("127.0.0.1", "0.0.0.0");
     let directory = TempDir::new().unwrap();
     let check = || tolva(directory.path(), &["health", "--http", &every_interface]);
-    check().exits(0, &[]);
+    check().exits(0, &["ready"]);
     drop(server);
     check().exits(1, &["is not ready"]);
 }

@@ -65,3 +65,18 @@ fn wrong_setting_is_refused_as_the_server_would_refuse_it() {
     tolva(directory.path(), &["doctor", "--ring-size", "1GiB"])
         .exits(2, &["a quarter of the memory budget"]);
 }
+
+#[test]
+fn files_that_the_server_could_not_load_fail() {
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("empty.toml"), "").unwrap();
+    for (flags, cause) in [
+        ("--users missing.toml", "missing.toml"),
+        ("--users empty.toml", "no users"),
+        ("--definitions missing.json", "missing.json"),
+        ("--tls-cert cert.pem --tls-key key.pem", "key.pem"),
+    ] {
+        let words = Vec::from_iter(["doctor"].into_iter().chain(flags.split(' ')));
+        tolva(directory.path(), &words).exits(1, &["cannot be loaded", cause]);
+    }
+}

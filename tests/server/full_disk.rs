@@ -98,15 +98,11 @@ fn queues_with_no_consumers_are_held_back_while_a_small_one_goes_on() {
 
     let mut confirmed = Vec::new();
     let refusal = publish_until_refused(&first, &mut confirmed);
-    refusal.fails(
-        507,
-        "diskFull",
-        &["nearly full", "\"first\" holds", "purge"],
-    );
+    refusal.fails(507, "diskFull", &["nearly full", "\"first\" uses", "purge"]);
     let count = confirmed.len();
     assert!(count * BODY_BYTES > 12 << 20, "only {count} fitted");
     let refusal = publish_until_refused(&second, &mut Vec::new());
-    refusal.fails(507, "diskFull", &["\"second\" holds"]);
+    refusal.fails(507, "diskFull", &["\"second\" uses"]);
 
     // More passes through it than the disk has left.
     for _ in 0..100 {
@@ -136,7 +132,7 @@ fn a_queue_that_drops_its_oldest_is_not_held_back_once_it_has_stopped_growing() 
     publish_a_full_turn();
     let growing = disk.client.create("/v1/queues/growing", json!({}));
     let refusal = publish_until_refused(&growing, &mut Vec::new());
-    refusal.fails(507, "diskFull", &["\"growing\" holds"]);
+    refusal.fails(507, "diskFull", &["\"growing\" uses"]);
     publish_a_full_turn();
 }
 

@@ -222,3 +222,45 @@ fn client_logs_in_with_a_certificate_of_the_trusted_ca() {
         assert_ne!(run(&forgers, &with_certificate("queue list")).code, Some(0));
     }
 }
+
+#[test]
+fn expired_certificate_is_reported_by_doctor_the_log_and_a_metric() {
+    let (directory, mut process) = start(&[]);
+    let url = format!("tolvas://{}", process.address("tolvas"));
+    let builder = Client::builder(&url).ca_file(directory.path().join("ca.pem"));
+    assert!(builder.connect().is_ok() && !process.log().contains("expire"));
+
+    let key = KeyPair::generate().unwrap();
+    let mut expired = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    let certificate = expired.self_signed(&key).unwrap();
+    std::fs::write(directory.path().join("cert.pem"), certificate.pem()).unwrap();
+    std::fs::write(directory.path().join("key.pem"), key.serialize_pem()).unwrap();
+    let warning = "cert.pem expired at 2020-01-01T00:00:00Z";
+    let doctor = ["doctor", "--tls-cert", "cert.pem", "--tls-key", "key.pem"];
+    tolva(directory.path(), &doctor).exits(3, &[warning]);
+
+    process.signal(Signal::HUP);
+    eventually("the warning", || {
+        process.log().contains(warning).then_some(())
+    });
+    #[allow(deprecated, reason = "the server uses the same provider")]
+    let unverified = ureq::tls::TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+        .disable_verification(true);
+    let config = ureq::Agent::config_builder()
+        .proxy(None)
+        .tls_config(unverified.build());
+    let request = ureq::Agent::from(config.build())
+        .get(format!("https://{}/metrics", process.address("https")));
+    let metrics = request
+        .call()
+        .unwrap()
+        .into_body()
+        .read_to_string()
+        .unwrap();
+    assert_mentions(
+        &metrics,
+        &["\ntolva_certificate_expiry_time_seconds 1577836800\n"],
+    );
+}

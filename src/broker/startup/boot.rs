@@ -25,7 +25,8 @@ use crate::shard::{
     Detach, LoggedTimes, Recovery, Shard, Shared, Sizes, disk_space, start_storage,
 };
 use crate::storage::{
-    Catalog, CatalogFile, CatalogRecord, ConfigInterner, Dir, FileName, FreshIds, Generation,
+    Catalog, CatalogFile, CatalogRecord, ConfigInterner, Dir, FORMAT_VERSION, FileName, FreshIds,
+    Generation,
 };
 
 type Files = BTreeMap<FileName, u64>;
@@ -109,6 +110,12 @@ pub(super) async fn recover(shard: &Shard, seed: u64, detach: Option<Detach>) ->
         Some(dir) => read_catalog(dir, blank, is_member || detach.is_some()).await?,
         None => (blank, Files::new()),
     };
+    if let Some(old) = catalog.stored_format.filter(|it| *it < FORMAT_VERSION) {
+        tracing::info!(
+            "upgrading the data directory from format {old} to format {FORMAT_VERSION}; earlier \
+             releases cannot open it afterwards"
+        );
+    }
     let slash_namespace = catalog.migrate_slash_namespace();
     let fresh_ids = (catalog.generation.is_restored || detach.is_some())
         .then(|| FreshIds::at(shared.clock.wall_time(), &catalog));

@@ -177,12 +177,14 @@ impl Restore {
         let path = &self.data_dir.path;
         let omissions = restore_with_omissions(archive, path, progress::bar("restoring"))?;
         let catalog = PlainDisk::run(path, DirAccess::Read, Catalog::read)?;
-        let command = match catalog.applied {
-            Some(_) => "tolva cluster init --cluster-key FILE",
-            None => "tolva serve",
+        let next_step = match catalog.applied {
+            Some(_) => {
+                "make it the first node of a new cluster with `tolva cluster init --cluster-key FILE"
+            }
+            None => "start it with `tolva serve",
         };
         print(format_args!(
-            "restored and verified; start it with `{command} --data-dir {}`",
+            "restored and verified; {next_step} --data-dir {}`",
             path.display()
         ))?;
         Ok(report_omissions(&omissions, RESTORE_FIX))

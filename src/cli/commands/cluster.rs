@@ -155,7 +155,14 @@ fn nodes_in(report: &Value) -> &[Value] {
 
 /// With an HTTP URL it needs no primary.
 fn status(remote: &Remote) -> Result<()> {
-    let report = remote.get("/v1/cluster")?;
+    let report = remote.get("/v1/cluster").map_err(|error| match error.kind() {
+        ErrorKind::NotPrimary => {
+            let advice = "to list the nodes as one node sees them, give its HTTP address, as in \
+                          --url http://HOST:7680";
+            Error::new(error.kind(), format!("{error}; {advice}"))
+        }
+        _ => error,
+    })?;
     remote.report(&report, || match nodes_in(&report) {
         [] => "this server is a standalone broker\n".to_owned(),
         nodes => table::table(COLUMNS, nodes),

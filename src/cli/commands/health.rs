@@ -44,7 +44,7 @@ impl Health {
         let agent = Agent::from(config.build());
         let ask = |scheme| agent.get(format!("{scheme}://{address}/readyz")).call();
         let cause = match ask("http").or_else(|error| ask("https").map_err(|_| error)) {
-            Ok(response) if response.status().is_success() => return Ok(()),
+            Ok(response) if response.status().is_success() => return crate::cli::print("ready"),
             Ok(response) => response.into_body().read_to_string().unwrap_or_default(),
             Err(error) => error.to_string(),
         };

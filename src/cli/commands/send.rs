@@ -183,7 +183,9 @@ impl Send {
             (.., Some(reference)) => Message::from_body_ref(reference),
             _ => return self.send_lines(&topic.producer()),
         };
-        let published = wait(&topic.producer().send(self.options.apply(message, None))?)?;
+        let producer = topic.producer();
+        let confirm = producer.send(self.options.apply(message, None))?;
+        let published = wait(&producer, &confirm)?;
         let remark = if published.duplicate {
             " (a duplicate, which was not stored again)"
         } else {
@@ -197,7 +199,7 @@ impl Send {
         let (sent, confirms) = flume::bounded(MAX_UNCONFIRMED);
         let (refused, refusals) = flume::bounded(1);
         let (reading, counts) = thread::scope(|scope| {
-            let confirming = scope.spawn(|| self.confirm(confirms, refused));
+            let confirming = scope.spawn(|| self.confirm(producer, confirms, refused));
             let reading = self.read_and_send(producer, sent, &refusals);
             (
                 reading,
@@ -264,13 +266,14 @@ impl Send {
     /// thread to stop.
     fn confirm(
         &self,
+        producer: &Producer,
         confirms: flume::Receiver<(u64, Confirm<Published>)>,
         refused: flume::Sender<()>,
     ) -> Result<SendCounts> {
         let mut counts = SendCounts::default();
         let mut refused = Some(refused);
         for (line, confirm) in confirms {
-            let outcome = wait(&confirm);
+            let outcome = wait(producer, &confirm);
             counts.last_line = line;
             match &outcome {
                 Ok(published) => {
@@ -300,10 +303,15 @@ impl Send {
     }
 }
 
-fn wait(confirm: &Confirm<Published>) -> Result<Published> {
+fn wait(producer: &Producer, confirm: &Confirm<Published>) -> Result<Published> {
     match confirm.wait_timeout(LONG_WAIT) {
         Err(error) if error.kind() == ErrorKind::Timeout => {
-            note("still waiting: the queue is full, or the server is unreachable");
+            note(if producer.is_connected() {
+                "still waiting for the server to accept the message; a queue that is full accepts \
+                 more when its messages are consumed"
+            } else {
+                "still waiting, because the connection to the server was lost"
+            });
             confirm.wait()
         }
         outcome => outcome,

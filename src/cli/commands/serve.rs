@@ -74,6 +74,7 @@ impl Process {
     /// Binds the ports first, so that a port in use is reported before a long recovery.
     fn new(settings: Settings) -> Result<Self> {
         let tls = settings.tls()?;
+        warn_of_expiry(tls.as_ref());
         let builder = settings.server()?;
         let with_tls = |listener| tls.iter().fold(listener, Listener::with_tls);
         let listeners = Vec::from_iter(settings.listeners()?.into_iter().map(with_tls));
@@ -226,6 +227,13 @@ impl Process {
                 None => {}
             }
         }
+        warn_of_expiry(self.tls.as_ref());
+    }
+}
+
+fn warn_of_expiry(tls: Option<&Tls>) {
+    if let Some(warning) = tls.and_then(Tls::expiry_warning) {
+        tracing::warn!(target: LOG_TARGET, "{warning}; replace it, and send SIGHUP");
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     cores: Option<Cores>,
 
-    /// The memory budget for messages, indexes and requests [default: 512MiB]
+    /// The memory budget for messages, indexes and requests [default: usually 512MiB]
     ///
     /// With more than eight shards, the default grows to 64MiB per shard, up to a quarter of the
     /// machine's or container's memory. The default is never more than half of that memory.
@@ -102,7 +102,7 @@ pub struct Settings {
 
     /// Whether to create a topic automatically when a Kafka client asks for one that does not exist
     /// [default: true]
-    #[arg(long, env = "TOLVA_KAFKA_AUTO_CREATE", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "TOLVA_KAFKA_AUTO_CREATE", value_name = "YES|NO", hide_possible_values = true, value_parser = BoolishValueParser::new())]
     kafka_auto_create: Option<bool>,
 
     /// The number of partitions of a new topic when the Kafka client does not specify a number
@@ -144,12 +144,12 @@ pub struct Settings {
     users: Option<PathBuf>,
 
     /// Allow listening on non-loopback addresses without a users file
-    #[arg(long, env = "TOLVA_INSECURE", value_name = "YES|NO", num_args = 0..=1, default_missing_value = "yes", require_equals = true, value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "TOLVA_INSECURE", value_name = "YES|NO", hide_possible_values = true, num_args = 0..=1, default_missing_value = "yes", require_equals = true, value_parser = BoolishValueParser::new())]
     insecure: Option<bool>,
 
     /// Declare that the data directory is on an encrypted disk, so that a server with users accepts
     /// SQS's encryption attributes
-    #[arg(long, env = "TOLVA_DISK_ENCRYPTED", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "TOLVA_DISK_ENCRYPTED", value_name = "YES|NO", hide_possible_values = true, value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, default_missing_value = "yes", require_equals = true)]
     disk_encrypted: Option<bool>,
 

@@ -35,7 +35,8 @@ pub fn unreachable(address: &Address, cause: &io::Error) -> Error {
         }
         io::ErrorKind::InvalidData => {
             "check that the server uses TLS, and that its certificate is valid for that host name \
-             and is signed by a trusted CA"
+             and is signed by a trusted CA; to trust another CA, give its file with --ca-file or \
+             ClientBuilder::ca_file"
         }
         _ => "check that `tolva serve` is running at that address",
     };
@@ -153,7 +154,7 @@ impl Link {
 /// Also returns how long the server may be silent.
 fn read_welcome(address: &Address, frames: &mut FrameReader) -> Result<(Negotiated, Duration)> {
     let wrong_protocol = || {
-        let advice = "use the native address (port 7681 by default), not the HTTP address";
+        let advice = "use the native address (port 7681 by default), not that of another protocol";
         let message = format!("{address} does not speak Tolva's native protocol; {advice}");
         Error::new(ErrorKind::Unsupported, message)
     };

@@ -169,7 +169,7 @@ fn what_the_specification_allows_is_accepted_and_nothing_else() {
         assert!([b"\x00", b"\x02"].iter().any(|it| schemas.check("t", None, Some(*it)).is_ok()));
     }
     for (source, fault) in [
-        (json!(["int", {"type": "int", "logicalType": "date"}]), "holds date int twice"),
+        (json!(["int", {"type": "int", "logicalType": "date"}]), "contains date int twice"),
         (json!([suit, "Suit"]), "holds Suit twice"),
         (json!([["int"]]), "another union"),
         (record("R", &[field("a", "Suit"), field("b", suit)]), "at /b: the type Suit is used before"),

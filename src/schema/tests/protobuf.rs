@@ -221,7 +221,7 @@ fn changes_that_parse_and_alter_meaning_are_refused() {
         ("extension's type changed", proto2, &extended("int32"), &extended("sint32"), No("at /[M.N.x]"), No("sint32")),
         ("extension made a field", proto2, &extended("int32"), "optional int32 x = 9;", Yes, Yes),
         ("extension declared", proto2, "extensions 9;", &extended("int32"), Yes, Yes),
-        ("extensions' number taken", proto2, "extensions 9;", "optional int32 x = 9;", Unknown("extensions"), Yes),
+        ("extensions' number taken", proto2, "extensions 9;", "optional int32 x = 9;", Unknown("extension range"), Yes),
     ];
     for (name, syntax, old, new, backward, forward) in cases {
         assert_change(name, syntax(old), syntax(new), backward, forward);

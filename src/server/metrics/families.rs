@@ -8,9 +8,11 @@ use super::top_topics::{Coverage, Row};
 use crate::broker::GroupReading;
 use crate::broker::transactions::PreparedCount;
 use crate::model::stats::{BrokerStats, ShardStats, TopicStats};
+use crate::server::Tls;
 use crate::server::amqp::HeldTotals;
 use crate::server::connection_policy::Counts;
 use crate::shard::{ByLatency, Distribution, Latency};
+use crate::storage::DiskSpace;
 
 /// A metric with a sample for each `T`.
 pub struct Family<T> {
@@ -180,6 +182,29 @@ pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
         text.describe(family.name, family.help);
         family.write(text, &rows);
     }
+}
+
+pub fn write_disk_space(text: &mut MetricsText, space: DiskSpace) {
+    text.single(
+        "tolva_disk_size_bytes",
+        "Size of the data directory's file system.",
+        space.total_bytes,
+    );
+    text.single(
+        "tolva_disk_free_bytes",
+        "Free space on the data directory's file system.",
+        space.free_bytes,
+    );
+}
+
+pub fn write_certificates(text: &mut MetricsText, certificates: &[Tls]) {
+    let first_expiry = certificates.iter().filter_map(Tls::expires_at).min();
+    let since_epoch = first_expiry.and_then(|it| it.duration_since(std::time::UNIX_EPOCH).ok());
+    text.single(
+        "tolva_certificate_expiry_time_seconds",
+        "Unix time at which the server's TLS certificate expires, or 0 without TLS.",
+        since_epoch.unwrap_or_default().as_secs(),
+    );
 }
 
 pub fn write_connections(text: &mut MetricsText, counts: &Counts, memory_bytes: usize) {

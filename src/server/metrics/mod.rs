@@ -48,6 +48,10 @@ pub async fn scrape(
 
     let mut head = MetricsText::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
+    if let Some(space) = context.disk_space().await {
+        families::write_disk_space(&mut head, space);
+    }
+    families::write_certificates(&mut head, &context.listeners.certificates);
     let counts = &context.connection_policy.counts;
     families::write_connections(&mut head, counts, context.pools.total_bytes());
     if has_topics {

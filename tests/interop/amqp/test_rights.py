@@ -110,7 +110,7 @@ def test_a_monitor_creates_nothing_by_naming_a_predeclared_exchange(unstarted_br
     assert refusal(bind, "amq.direct", "amq.topic") == ACCESS_REFUSED
     with closing(HTTPConnection(broker.addresses["http"])) as http:
         http.request("GET", "/v1/namespaces", headers={"Authorization": f"Bearer {watcher[1]}"})
-        assert [it["name"] for it in json.load(http.getresponse())["namespaces"]] == [""]
+        assert json.load(http.getresponse())["namespaces"] == [""]
 
 
 def test_rights_differ_by_virtual_host(unstarted_broker):

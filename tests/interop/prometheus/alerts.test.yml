@@ -37,6 +37,25 @@ tests:
           - {labels: '{alertname="TolvaDiskFull", instance="full"}', value: 1}
           - {labels: '{alertname="TolvaMemoryHigh", instance="high"}', value: 1}
 
+  - name: a disk that stays nearly full, and a certificate that is about to expire
+    interval: 1m
+    input_series:
+      - {series: 'tolva_disk_size_bytes{instance="low"}', values: 100x30}
+      - {series: 'tolva_disk_free_bytes{instance="low"}', values: 10x30}
+      - {series: 'tolva_disk_size_bytes{instance="brief"}', values: 100x30}
+      - {series: 'tolva_disk_free_bytes{instance="brief"}', values: 50x28 10 10}
+      - {series: 'tolva_certificate_expiry_time_seconds{instance="expiring"}', values: 86400x30}
+      - {series: 'tolva_certificate_expiry_time_seconds{instance="expired"}', values: 60x30}
+      - {series: 'tolva_certificate_expiry_time_seconds{instance="valid"}', values: 8640000x30}
+      - {series: 'tolva_certificate_expiry_time_seconds{instance="plain"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TolvaCertificateExpiring", instance="expired"}', value: 1}
+          - {labels: '{alertname="TolvaCertificateExpiring", instance="expiring"}', value: 1}
+          - {labels: '{alertname="TolvaDiskLow", instance="low"}', value: 1}
+
   - name: partitions that stay fenced off, and not for a moment
     interval: 1m
     input_series:

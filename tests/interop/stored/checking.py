@@ -39,6 +39,10 @@ def check_case(folder, scratch, data_dir, is_killed):
                 case += f", after {kill_at_every_step(directory / data_dir)} killed starts"
             tolva(directory, "check", "--data-dir", data_dir)
             faults = serve_and_compare(directory, data_dir, steps)
+            # A restore upgrades the data itself, and so does a start that is killed after its commit.
+            must_upgrade = folder.name == "format-1" and data_dir == DATA and not is_killed
+            if ("upgrading the data directory" in (directory / "server.log").read_text()) != must_upgrade:
+                faults.append("the log is wrong about whether this start upgraded the directory")
         except subprocess.CalledProcessError as error:
             faults = [f"tolva {error.cmd[1]} exits with {error.returncode}: {error.output}"]
     verdict = "FAILED" if faults else f"{len(steps)} replies are as expected"

@@ -99,6 +99,9 @@ fn lost_node_shows_in_status_and_metrics_and_protects_the_others_from_removal() 
         text.contains("tolva_cluster_has_primary 0\n").then_some(())
     });
     command(&cluster, other, &["status"], 0, &["standby", "unreachable"]);
+    let native = cluster.nodes[other].http().replace(":7680", ":7681");
+    let status = tolva(cluster.path(), &["cluster", "status", "--url", &native]);
+    status.exits(1, &["there is no primary", "--url http://"]);
 }
 
 /// One client is the Rust client. The other speaks HTTP, to a node that is not being restarted.

@@ -2,6 +2,7 @@
 
 mod advice;
 mod disk;
+mod files;
 #[cfg(feature = "cluster")]
 mod peers;
 mod readings;
@@ -64,13 +65,13 @@ impl Doctor {
 
 fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let readings = Readings::take(settings.broker().layout()?, settings.data_dir());
-    let findings = advice::evaluate(&readings);
+    let mut findings = advice::evaluate(&readings);
+    findings.extend(files::check(settings));
     #[cfg(feature = "cluster")]
     if let Some(config) = settings.node().unbound()?
         && readings.io.is_ok()
     {
-        let of_peers = peers::check(config, settings.broker().layout()?.cores[0])?;
-        return Ok(findings.into_iter().chain(of_peers).collect());
+        findings.extend(peers::check(config, settings.broker().layout()?.cores[0])?);
     }
     Ok(findings)
 }

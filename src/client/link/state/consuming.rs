@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{Answer, ConnectionStatus, LinkState};
+use super::{Answer, LinkState};
 use crate::client::confirm::{Confirm, FrameResults};
 use crate::client::link::ChannelHandle;
 use crate::client::link::consumer_channel::{ConsumerChannel, Leased};
@@ -250,7 +250,7 @@ impl LinkState {
 
     /// Returns whether there is a connection. The leases of one that was lost are back already.
     pub fn release_if_connected(&mut self, id: Id) -> bool {
-        let is_connected = matches!(self.status, ConnectionStatus::Connected(_));
+        let is_connected = self.is_connected();
         if is_connected {
             self.release_surplus(id);
             self.frame_settlements(id);
@@ -280,7 +280,6 @@ impl LinkState {
             .values_mut()
             .for_each(|consumer| consumer.prefetch = 0);
         self.release_fetched();
-        matches!(self.status, ConnectionStatus::Connected(_))
-            && self.consumers.values().any(ConsumerChannel::is_open)
+        self.is_connected() && self.consumers.values().any(ConsumerChannel::is_open)
     }
 }

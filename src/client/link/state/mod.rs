@@ -218,7 +218,7 @@ impl LinkState {
         self.enqueue(channel, &frame);
         // A call that is made while disconnected has not been sent, so it is safe to send after the
         // reconnect.
-        let is_kept = is_repeatable || !matches!(self.status, ConnectionStatus::Connected(_));
+        let is_kept = is_repeatable || !self.is_connected();
         self.calls.insert(
             id,
             Call {
@@ -325,6 +325,10 @@ impl LinkState {
             Request::Close.put_frame(*id, &mut self.out);
             false
         });
+    }
+
+    pub fn is_connected(&self) -> bool {
+        matches!(self.status, ConnectionStatus::Connected(_))
     }
 
     /// Switches to a new connection, and resends every unanswered request.
