@@ -1,11 +1,8 @@
 # shellcheck shell=bash
 # Installs Kafka's Java client, and builds the programs in this folder. It is for other suites to source.
 
-# Exports $CLASSPATH.
-use_java() {
-    local home package jar
-    home=$(realpath -m "${CARGO_TARGET_DIR:-target}/java/3.6.0")
-    command -v javac >/dev/null || apt_install default-jdk-headless
+install_java_client() {
+    local home=$1 package jar
     # The mark comes last, so that an install which was cut short is done again.
     if [ ! -f "$home/installed" ]; then
         command -v micromamba >/dev/null || fail "these tests need micromamba, to fetch Kafka's Java client"
@@ -19,6 +16,13 @@ use_java() {
         rm -rf "$package"
         touch "$home/installed"
     fi
+}
+
+# Exports $CLASSPATH.
+use_java() {
+    local home=${target:?}/java/3.6.0
+    command -v javac >/dev/null || apt_install default-jdk-headless
+    exclusively micromamba install_java_client "$home"
     export CLASSPATH="${scratch:?}/classes:$home/*"
     javac -Xlint:all,-path -Werror -d "$scratch/classes" tests/interop/java/*.java
 }

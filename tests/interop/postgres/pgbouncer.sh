@@ -5,9 +5,9 @@
 unpack_pgbouncer() {
     local download=${scratch:?}/pgbouncer
     mkdir -p "$download" "$1"
-    as_root apt-get update -qq
-    (cd "$download" && apt-get download -qq -o APT::Sandbox::User=root pgbouncer)
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get satisfy -qq -y --no-install-recommends \
+    exclusively apt as_root apt-get update -qq
+    (cd "$download" && exclusively apt apt-get download -qq -o APT::Sandbox::User=root pgbouncer)
+    exclusively apt as_root env DEBIAN_FRONTEND=noninteractive apt-get satisfy -qq -y --no-install-recommends \
         "$(dpkg-deb --field "$download"/*.deb Depends)"
     dpkg-deb --extract "$download"/*.deb "$1"
 }

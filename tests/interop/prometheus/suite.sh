@@ -3,8 +3,8 @@
 
 # Installing Debian's package would start a Prometheus server, so it is only unpacked.
 unpack_promtool() {
-    as_root apt-get update -qq
-    (cd "${scratch:?}" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus)
+    exclusively apt as_root apt-get update -qq
+    (cd "${scratch:?}" && exclusively apt apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus)
     dpkg-deb --fsys-tarfile "$scratch"/prometheus_*.deb | tar -x -C "$scratch" ./usr/bin/promtool
     PATH=$scratch/usr/bin:$PATH
 }

@@ -19,7 +19,7 @@ install_rabbitmq() {
         command -v micromamba >/dev/null ||
             fail "these tests need RabbitMQ 4: put its sbin folder on the PATH, or install micromamba to have it fetched"
         rm -rf "$home"
-        micromamba create --quiet -y -p "$home" -c conda-forge "rabbitmq-server=$rabbitmq_version"
+        exclusively micromamba micromamba create --quiet -y -p "$home" -c conda-forge "rabbitmq-server=$rabbitmq_version"
         touch "$home/installed"
     fi
     # Last but for its own programs, since it brings a Perl and more that should hide nothing.
