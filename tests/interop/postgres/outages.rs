@@ -74,7 +74,7 @@ fn rows_wait_for_a_broker_that_is_down() {
     let relay = rig.relay(&[]);
     rig.wait_until_left(&[]);
     rig.server.process.signal(Signal::KILL);
-    logs(&relay, "connecting again");
+    logs(&relay, "reconnecting");
     rig.insert(&[("events", "a", "4"), ("events", "a", "5")]);
     rig.server.restart();
     rig.wait_until_left(&[]);
