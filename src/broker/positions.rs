@@ -81,8 +81,10 @@ impl Topic {
     /// The group goes with the last of its positions.
     pub(crate) async fn forget_position(&self, name: &str, partition: u32) -> Result<()> {
         self.require(Right::Admin)?;
-        let Ok(group) = self.open_group(name).map(|group| group.id()) else {
-            return Ok(());
+        let group = match self.open_group(name) {
+            Ok(group) if group.is_position() => group.id(),
+            Ok(_) => self.declare_position(name).await?.id(),
+            Err(_) => return Ok(()),
         };
         self.handle(partition)?
             .call(operation::ForgetPosition { group })

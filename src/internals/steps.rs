@@ -51,6 +51,7 @@ impl Steps {
                 config: Arc::default(),
                 from: Default::default(),
                 is_position: false,
+                inherits_offset: false,
             }],
             NOW,
         );

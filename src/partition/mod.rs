@@ -125,6 +125,9 @@ pub struct GroupSpec {
     pub from: Offset,
     /// It has only a stored position, and no messages of its own.
     pub is_position: bool,
+    /// If it is a position that replaces an ordinary group, it starts at that group's first
+    /// unsettled message. Format 1's groups do not, since their readers never saw that offset.
+    pub inherits_offset: bool,
 }
 
 pub struct Partition {

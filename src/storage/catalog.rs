@@ -151,6 +151,7 @@ impl GroupRecord {
             config: self.config.clone(),
             from,
             is_position: self.is_position(),
+            inherits_offset: self.is_position == Some(true),
         }
     }
 }

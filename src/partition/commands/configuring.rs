@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, TopicConfig};
-use crate::model::ids::{GroupId, PartitionId};
+use crate::model::ids::{GroupId, Offset, PartitionId};
 use crate::model::time::{ClockReading, Time};
 use crate::partition::group::settle::Settler;
 use crate::partition::{GroupSpec, Partition, Record};
@@ -42,6 +42,12 @@ impl Partition {
             extras.compaction.reconsider();
         }
         self.forget_other_positions(groups, now);
+        for spec in groups.iter().filter(|it| it.inherits_offset) {
+            if self.has_group(spec.id) && self.position(spec.id).is_none() {
+                let first_unsettled = Offset(self.group_offsets(spec.id).committed);
+                self.seek_position(spec.id, first_unsettled, now);
+            }
+        }
         self.context().configure_groups(groups, now);
         if self.log.retention() != retention {
             self.record(Record::Retain { retention }, now);

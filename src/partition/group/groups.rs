@@ -165,7 +165,7 @@ impl Groups {
         &mut self.awake
     }
 
-    /// Wakes the groups for which a delayed message has come due.
+    /// Wakes the groups whose timers are due.
     #[inline]
     pub fn wake_due(&mut self, now: Time) {
         self.wake_each(|dormant| {

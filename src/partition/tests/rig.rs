@@ -93,6 +93,7 @@ impl Rig {
                 config: Arc::new(group),
                 from: Offset::ZERO,
                 is_position: false,
+                inherits_offset: false,
             }],
             loads: 0,
             has_tiny_extents: false,

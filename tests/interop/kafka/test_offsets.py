@@ -7,7 +7,7 @@ import time
 import pytest
 from clients import CLIENTS, Record
 from confluent_kafka import KafkaError, TopicPartition
-from rig import GROUP, TOPIC, next_error, numbered, result, take, texts, values
+from rig import GROUP, TOPIC, next_error, numbered, result, send, take, texts, values
 
 STRICT = {"auto.offset.reset": "error"}
 
@@ -26,6 +26,20 @@ def test_a_consumer_starts_where_an_operator_has_put_its_group(broker):
     consumer = broker.consumer(STRICT)
     consumer.subscribe([TOPIC])
     assert [message.offset() for message in take(consumer, 3)] == [7, 8, 9]
+
+
+def test_the_first_commit_keeps_an_operators_offsets_in_the_other_partitions(broker):
+    broker.create(partitions=2)
+    producer = broker.producer()
+    for partition in 0, 1, 1, 1:
+        send(producer, b"old", partition=partition)
+    broker.http("PUT", f"topics/{TOPIC}/groups/kafka:{GROUP}", start="latest")
+    for partition in 0, 1:
+        send(producer, b"new", partition=partition)
+    commit(broker, 2)
+    assert broker.committed() == {0: 2, 1: 3}
+    broker.crash_and_restart()
+    assert broker.committed() == {0: 2, 1: 3}
 
 
 def test_a_commit_deletes_nothing_and_retains_nothing(broker):

@@ -303,6 +303,7 @@ impl Walk {
                 config: Arc::new(config.clone()),
                 from,
                 is_position: false,
+                inherits_offset: false,
             });
             self.model.add_group(id, config, from);
         }
