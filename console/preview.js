@@ -33,10 +33,11 @@ export function describe(lost, noun = 'message') {
   const orphans = lost.orphanedDeadLetters;
   const compactable = lost.compactableMessages;
   const lines = [
-    `This removes ${lost.isEstimate ? 'about ' : ''}${items.join(', ')}. It cannot be undone.`,
+    (lost.messages > 0 || compactable === 0) &&
+      `This removes ${lost.isEstimate ? 'about ' : ''}${items.join(', ')}. It cannot be undone.`,
     ...lost.unsettled.map(({ group, messages }) => `Group “${group}” loses ${counted(messages, 'unsettled message')}.`),
     compactable > 0 &&
-      `Compaction will then go through ${counted(compactable, 'message')}, and keep only the latest one for each key.`,
+      `Compaction will go through ${counted(compactable, 'message')}, and keep only the latest one for each key.`,
     orphans > 0 &&
       `${counted(orphans, 'dead letter')} will stay in the dead-letter queue, but can no longer be replayed.`,
   ];

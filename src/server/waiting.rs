@@ -112,6 +112,16 @@ impl Supervisor {
     ) -> Result<Vec<Delivery>> {
         let group = consumer.group();
         self.activity.note_poll(group.topic(), Some(group));
+        self.lease_once(consumer, options, wait).await
+    }
+
+    /// The same, without counting the connection as one of the group's consumers.
+    pub async fn lease_once(
+        &self,
+        consumer: &Consumer,
+        options: LeaseOptions,
+        wait: Duration,
+    ) -> Result<Vec<Delivery>> {
         let options = LeaseOptions {
             holder: Some(self.activity.identity.id),
             ..options

@@ -80,7 +80,10 @@ fn describe(preview: &Preview, removed: Removed) -> Vec<String> {
         .filter(|(count, _, is_main)| *count > 0 || *is_main);
     let items = Vec::from_iter(shown.map(|(count, noun, _)| counted(count, noun)));
     let about = if preview.is_estimate { "about " } else { "" };
-    let mut lines = vec![format!("This removes {about}{}.", items.join(", "))];
+    let mut lines = Vec::new();
+    if preview.messages > 0 || preview.compactable_messages == 0 {
+        lines.push(format!("This removes {about}{}.", items.join(", ")));
+    }
     for loss in &preview.unsettled {
         lines.push(format!(
             "Group {:?} loses {}.",
@@ -90,7 +93,7 @@ fn describe(preview: &Preview, removed: Removed) -> Vec<String> {
     }
     if preview.compactable_messages > 0 {
         lines.push(format!(
-            "Compaction will then go through {}, and keep only the latest one for each key.",
+            "Compaction will go through {}, and keep only the latest one for each key.",
             counted(preview.compactable_messages, "message")
         ));
     }

@@ -8,11 +8,7 @@
 # It needs Node.js 20.19 or newer. $CHROMIUM names a browser that is not on the PATH as `chromium`.
 
 here=tests/interop/console
-command -v npm >/dev/null || fail "the console's tests need Node.js 20.19 or newer, with npm"
-if [ ! "$here/node_modules/.package-lock.json" -nt "$here/package-lock.json" ]; then
-    npm ci --prefix "$here" --loglevel error
-fi
-PATH=$PWD/$here/node_modules/.bin:$PATH
+use_node "$PWD/$here"
 
 format() {
     prettier --config "$here/prettier.json" --log-level warn "$1" console/*.{js,css} "$here"/*.js

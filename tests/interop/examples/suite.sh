@@ -19,7 +19,7 @@ guide=${scratch:?}/guide
 lint() {
     ruff format --diff "${ruff[@]}" "$guide"/*.py
     ruff check "${ruff[@]}" "$guide"/*.py
-    mypy --strict --no-error-summary --cache-dir "${CARGO_TARGET_DIR:-target}/mypy" examples/python "$guide"/*.py
+    mypy --strict --no-error-summary --cache-dir "${target:?}/mypy" examples/python "$guide"/*.py
     "${prettier[@]}" --check "$guide"/*.mjs
     # eslint and tsc look only below their configuration, so one directory gets all the JavaScript.
     cp examples/node/*.js examples/node/{package,tsconfig}.json "$guide"

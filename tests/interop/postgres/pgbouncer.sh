@@ -15,7 +15,7 @@ unpack_pgbouncer() {
 # Exports PGBOUNCER, the program's path.
 use_pgbouncer() {
     local home
-    home=$(realpath -m "${CARGO_TARGET_DIR:-target}/pgbouncer")
+    home=${target:?}/pgbouncer
     PGBOUNCER=$(PATH=$PATH:/usr/sbin command -v pgbouncer) || PGBOUNCER=$home/usr/sbin/pgbouncer
     "$PGBOUNCER" --version >/dev/null 2>&1 || unpack_pgbouncer "$home"
     export PGBOUNCER

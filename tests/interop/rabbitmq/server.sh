@@ -13,7 +13,7 @@ has_rabbitmq_4() {
 
 install_rabbitmq() {
     local home
-    home=$(realpath -m "${CARGO_TARGET_DIR:-target}/rabbitmq/$rabbitmq_version")
+    home=${target:?}/rabbitmq/$rabbitmq_version
     # The mark comes last, so that an install which was cut short is done again.
     if [ ! -f "$home/installed" ]; then
         command -v micromamba >/dev/null ||

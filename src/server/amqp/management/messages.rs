@@ -235,7 +235,7 @@ pub async fn get(request: &ApiRequest<'_>, vhost: &str, name: &str) -> ApiResult
             ..LeaseOptions::new(count).per_key(count)
         };
         deliveries = (request.supervisor)
-            .lease(&consumer, options, Duration::ZERO)
+            .lease_once(&consumer, options, Duration::ZERO)
             .await?;
     }
     let left = queue.count_visible().await?;
