@@ -170,7 +170,7 @@ fn what_the_specification_allows_is_accepted_and_nothing_else() {
     }
     for (source, fault) in [
         (json!(["int", {"type": "int", "logicalType": "date"}]), "contains date int twice"),
-        (json!([suit, "Suit"]), "holds Suit twice"),
+        (json!([suit, "Suit"]), "contains Suit twice"),
         (json!([["int"]]), "another union"),
         (record("R", &[field("a", "Suit"), field("b", suit)]), "at /b: the type Suit is used before"),
         (record("R", &[field("a", "int"), field("a", "int")]), "at /a: the record has two fields"),

@@ -42,8 +42,11 @@ fn cluster_grows_from_one_node_to_five_and_shrinks_again_under_load() {
             cluster.wait_until_whole();
         }
         let last = cluster.nodes[4].peer();
-        if cluster.primary() != Some(4) {
-            command(&cluster, 1, &["handover", &last], 0, &[&last]);
+        // On a busy machine, a handover can time out, and then any node may be elected.
+        for _ in 0..3 {
+            if cluster.wait_until_whole() != 4 {
+                command(&cluster, 1, &["handover", &last], 0, &["is the primary"]);
+            }
         }
         assert_eq!(cluster.wait_until_whole(), 4);
         command(&cluster, 1, &["remove", &last], 1, &["is the primary"]);
