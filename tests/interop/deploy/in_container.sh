@@ -62,7 +62,8 @@ echo "It opens what root has repaired, and what root has restored."
 tolva backup saved
 systemctl stop tolva
 checkpoints=(/var/lib/tolva/*.checkpoint)
-printf damage | dd of="${checkpoints[0]}" bs=1 seek=40 conv=notrunc status=none
+# These bytes include the checksum of the first frame. Later ones may be only padding.
+printf damage | dd of="${checkpoints[0]}" bs=1 seek=26 conv=notrunc status=none
 mkdir elsewhere
 for link in lock:/root/elsewhere/lock damaged:/root/elsewhere; do
     ln --symbolic --force "${link#*:}" "/var/lib/tolva/${link%:*}"
