@@ -281,6 +281,9 @@ impl Faults {
                 self.sim.record("a planned handover");
             }
             within(&self.sim, 10 * TIMING.election, running.node.leave()).await;
+            // A node that has begun to leave must stop, even if the handover was cut short. A real
+            // server waits for `leave` to return, or is killed.
+            running.broker.shared().end_epoch("it is shutting down");
         }
     }
 

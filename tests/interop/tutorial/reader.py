@@ -49,6 +49,8 @@ from pathlib import Path
 
 from server import PATIENCE_SECS
 
+# One block waits for hundreds of syncs in a row, which is slow on a busy disk.
+BLOCK_PATIENCE_SECS = 4 * PATIENCE_SECS
 PRELUDE = Path(__file__).with_name("prelude.sh")
 TOKEN = re.compile(
     r"^ *<!-- test: (?P<mark>\S+)(?: (?P<argument>\S+))? -->$|^ *```(?P<language>\S*)\n(?P<text>.*?)^ *```$",
@@ -205,7 +207,7 @@ class Reader:
     def run(self, step, may_fail=False):
         self.shell.stdin.write(f"{self.commands(step)}{' || true' if may_fail else ''}\necho done\n")
         self.shell.stdin.flush()
-        if not select.select([self.shell.stdout], [], [], PATIENCE_SECS)[0]:
+        if not select.select([self.shell.stdout], [], [], BLOCK_PATIENCE_SECS)[0]:
             raise Failure("the block did not end")
         if not self.shell.stdout.readline():
             raise Failure(f"a command exited with {self.shell.wait()}")
