@@ -37,7 +37,7 @@ scenario('no edit to the waits is said to be saved and then thrown away', async 
   await fill('First wait', '6s');
   expectFailed('400');
   await press('Save changes');
-  await see('either Fixed waits, or First wait');
+  await see('either Fixed waits or the exponential fields (First wait');
 
   await choose('Waits', 'fixed');
   await fill('Fixed waits', '1s, 1m 30s');
