@@ -196,6 +196,7 @@ fn hand_over(remote: &Remote, node: Option<String>) -> Result<()> {
             && Some(&new["id"]) != old_id.as_ref()
         {
             let peer = new["peer"].as_str().unwrap_or_default();
+            check_is_wanted(&new, node.as_deref())?;
             return remote.report(&new, || format!("{peer} is the primary\n"));
         }
     }
@@ -204,9 +205,40 @@ fn hand_over(remote: &Remote, node: Option<String>) -> Result<()> {
     Err(Error::new(ErrorKind::Timeout, message))
 }
 
+/// If the wanted node does not take over in time, the nodes elect a primary, which may be another.
+fn check_is_wanted(primary: &Value, wanted: Option<&str>) -> Result<()> {
+    let Some(wanted) = wanted.map(str::trim) else {
+        return Ok(());
+    };
+    let [id, peer] = ["id", "peer"].map(|field| primary[field].as_str().unwrap_or_default());
+    if id.eq_ignore_ascii_case(wanted) || peer.eq_ignore_ascii_case(wanted) {
+        return Ok(());
+    }
+    let message = format!(
+        "{wanted} did not take over, and {peer} is the primary instead; check `tolva cluster \
+         status` and try again"
+    );
+    Err(Error::new(ErrorKind::Conflict, message))
+}
+
 fn remove(remote: &Remote, node: &str, consent: &Consent) -> Result<()> {
     let client = remote.connect()?;
     consent.ask(&format!("Remove {node} from the cluster"))?;
     let reply = client.call("POST", "/v1/cluster/remove", &json!({"node": node}))?;
     remote.report(&reply, || format!("removed {node}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handover_fails_if_another_node_than_the_wanted_one_is_the_primary() {
+        let primary = json!({"id": "00ab", "peer": "node-b:7690"});
+        for wanted in [None, Some("00AB"), Some(" Node-B:7690 ")] {
+            assert_eq!(check_is_wanted(&primary, wanted), Ok(()));
+        }
+        let error = check_is_wanted(&primary, Some("node-c:7690")).unwrap_err();
+        assert!(error.to_string().contains("node-b:7690 is the primary"));
+    }
 }
