@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use crate::model::error::{Error, ErrorKind, Result};
 use event_listener::Event;
 use futures_channel::oneshot;
 use futures_util::future::{Either, join_all, select};
@@ -22,10 +21,14 @@ use super::memory::{Pools, ShardPools};
 use super::supervisor::{self, Identity, Registry, Supervisor};
 use super::{amqp, kafka, sqs};
 use crate::broker::Broker;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::net::Stream;
 use crate::runtime::{Host, Task};
 use crate::shard::{CreditCounter, Shard};
 use crate::storage::DiskSpace;
+
+/// A network file system can hang, and the other metrics are most needed then.
+const DISK_SPACE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Work that one shard's front ends send to another's.
 pub type Job = Box<dyn FnOnce(&Rc<ShardContext>) + Send>;
@@ -118,7 +121,8 @@ impl ShardContext {
 
     /// The size and free space of the data directory's file system, if there is one and it answers.
     pub async fn disk_space(&self) -> Option<DiskSpace> {
-        self.engine.dir()?.space().await.ok()
+        let measuring = self.engine.dir()?.space();
+        self.timeout(DISK_SPACE_TIMEOUT, measuring).await?.ok()
     }
 
     /// A standby has the catalog, and polls no partition.
