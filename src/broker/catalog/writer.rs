@@ -377,23 +377,23 @@ impl CatalogWriter {
         };
         let directory = self.installer.catalog.snapshot_owned();
         let records = directory.records().chain([self.state.clock.record()]);
-        let error = match CatalogFile::write_new(dir, records, self.state.generation).await {
-            Ok(new) => match new.commit(dir).await {
-                Ok(file) => {
-                    self.state.store = CatalogStore::File(file);
-                    return Ok(());
-                }
-                Err(error) if disk_space::is_lack_of_room(&error) => error,
-                // The old file may no longer be the catalog.
-                Err(error) => return Err(error),
-            },
-            Err(error) if error.kind() == ErrorKind::Failed => return Err(error),
+        let written = CatalogFile::write_new(dir, records, self.state.generation).await;
+        let was_written = written.is_ok();
+        let error = match async { written?.commit(dir).await }.await {
+            Ok(file) => {
+                self.state.store = CatalogStore::File(file);
+                return Ok(());
+            }
             Err(error) => error,
         };
-        // The old file is still good, and the next change tries again.
         if !disk_space::is_lack_of_room(&error) {
+            // After a commit has failed, the old file may no longer be the catalog.
+            if was_written || error.kind() == ErrorKind::Failed {
+                return Err(error);
+            }
             tracing::warn!(%error, "cannot rewrite the catalog to make it smaller");
         }
+        // The old file is still good, and the next change tries again.
         dir.remove_or_warn(FileName::NewCatalog).await;
         Ok(())
     }
