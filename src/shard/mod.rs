@@ -61,7 +61,9 @@ pub use self::budget::Budget;
 pub use self::budget::CreditCounter;
 pub use self::command::Command;
 use self::compactor::Compactor;
-pub use self::delivery::{Claim, ConsumerGuard, GroupHandle, Leased, RequestWait, SyncTiming};
+pub use self::delivery::{
+    Claim, ConsumerGuard, GroupHandle, Leased, ReadyGuard, RequestWait, SyncTiming,
+};
 use self::event_loop::EventLoop;
 pub use self::ingress::admission::{Refusal, TopicAdmission};
 #[cfg(feature = "server")]
@@ -81,6 +83,8 @@ pub use self::local::{
     run_at_once, yield_if_due,
 };
 use self::meter::Meter;
+#[cfg(all(test, feature = "server"))]
+pub use self::overflow::GRACE_PERIOD_MS;
 use self::partitions::PartitionTable;
 pub use self::persistence::backup_guard::BackupGuard;
 use self::persistence::checkpointer::Checkpointer;

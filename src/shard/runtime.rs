@@ -56,7 +56,7 @@ pub struct PartitionRuntime {
     pub fence: Fence,
     /// On a standby, and on a new primary until it has taken the partition over.
     pub standby_spec: Option<Box<PartitionSpec>>,
-    /// Only one of several partitions of a `dropOldest` topic has it.
+    /// Only a partition of a `dropOldest` topic has it, and only once it needs it.
     pub overflow: Option<Box<OverflowState>>,
     /// Only a topic's first partition has it, and only while it is not empty.
     #[cfg(feature = "server")]
@@ -72,6 +72,9 @@ pub struct PartitionRuntime {
     pub run_state: RunState,
     /// When to free spare capacity, if the partition stays idle.
     pub shrink_at: Time,
+    /// The polls since the simulator last checked the partition's invariants.
+    #[cfg(test)]
+    pub unchecked_polls: u64,
 }
 
 impl PartitionRuntime {
@@ -96,6 +99,8 @@ impl PartitionRuntime {
             tier: Tier::default(),
             run_state: RunState::default(),
             shrink_at: Time::ZERO,
+            #[cfg(test)]
+            unchecked_polls: 0,
         })
     }
 

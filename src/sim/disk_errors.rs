@@ -139,21 +139,27 @@ fn a_first_start_survives_a_kill_and_then_a_power_loss_at_any_step() {
     }
 }
 
+/// The topic `events` has two partitions, and its one message is only in a segment.
+fn store_a_message_for_three_groups(sim: &Sim) -> SimDisk {
+    let disk = SimDisk::new(sim);
+    run(sim, &disk, async |broker| {
+        let config = TopicConfig::default().partitions(2);
+        let topic = broker.topic_async("events", config).await?;
+        for name in ["a", "b", "c"] {
+            topic.group_async(name, GroupConfig::default()).await?;
+        }
+        let message = Message::new(vec![7; 10_000]).partition(0);
+        topic.producer().publish_async(message).await.map(drop)
+    });
+    run(sim, &disk, async |_| Ok(()));
+    disk
+}
+
 #[test]
 fn consumers_that_wait_beside_a_fenced_partition_keep_no_shard_busy() {
     for seed in 0..SCHEDULES / 4 {
         let sim = Sim::new(seed, false);
-        let disk = SimDisk::new(&sim);
-        run(&sim, &disk, async |broker| {
-            let config = TopicConfig::default().partitions(2);
-            let topic = broker.topic_async("events", config).await?;
-            for name in ["a", "b", "c"] {
-                topic.group_async(name, GroupConfig::default()).await?;
-            }
-            let message = Message::new(vec![7; 10_000]).partition(0);
-            topic.producer().publish_async(message).await.map(drop)
-        });
-        run(&sim, &disk, async |_| Ok(()));
+        let disk = store_a_message_for_three_groups(&sim);
         disk.lose_a_segment().expect("the message is in a segment");
         let task_sim = sim.clone();
         run(&sim, &disk, async move |broker| {
@@ -164,6 +170,25 @@ fn consumers_that_wait_beside_a_fenced_partition_keep_no_shard_busy() {
             }));
             let outcome = select(leases, task_sim.sleep(Duration::from_secs(1))).await;
             assert!(matches!(outcome, Either::Right(_)), "they did not wait");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn groups_that_wait_for_a_slow_read_keep_no_shard_busy() {
+    for seed in 0..SCHEDULES / 4 {
+        let sim = Sim::new(seed, false);
+        let disk = store_a_message_for_three_groups(&sim);
+        let slow_disk = disk.clone();
+        run(&sim, &disk, async move |broker| {
+            slow_disk.set_extra_latency_us(2_000_000);
+            let groups = broker.open_topic("events")?.groups();
+            let leases = (groups.iter())
+                .map(async |group| group.consumer()?.lease_async(LeaseOptions::new(1)).await);
+            for leased in join_all(leases).await {
+                assert_eq!(leased?.len(), 1);
+            }
             Ok(())
         });
     }

@@ -20,11 +20,17 @@ const REQUIRED: &[&str] = &[
     "a delayed message that was dropped",
     "a deleted subscription",
     "a delivery held back by the rate",
+    #[cfg(feature = "server")]
+    "a drop after the grace period",
+    #[cfg(feature = "server")]
+    "a drop behind a subscriber with no credit",
     "a failed sync",
     "a full disk",
     "a leap of the clock back",
     "a leap of the clock forward",
     "a message dropped for room",
+    #[cfg(feature = "server")]
+    "a message kept for a ready consumer",
     "a message kept until its expiry",
     "a message routed to an alternate",
     "a message routed to several queues",

@@ -22,7 +22,7 @@ use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
 use crate::broker::{Broker, Group, Topic, tasks};
 use crate::model::codec::Codec;
-use crate::model::config::{DeadLetterExchange, DeadLetterTarget, QueueConfig, Retention};
+use crate::model::config::{DeadLetterExchange, DeadLetterTarget, QueueConfig};
 use crate::model::death::DeathCause;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{GroupId, PartitionId, TopicId};
@@ -497,9 +497,10 @@ fn repack<'a>(
         let before = message.attributes();
         let now = group.topic().broker().shared().clock.wall_time();
         (attributes.delay_ms, attributes.ttl_ms) = message.remaining_delay_and_ttl(now);
-        // A publish would be refused, since its expiry could bring an older value back.
-        let is_compacted = target.topic.shared_config().retention == Retention::Compacted;
-        (attributes.ttl_ms).take_if(|_| is_compacted && message.ordering_key().is_some());
+        // A publish would be refused, but a move must succeed.
+        if message.ordering_key().is_some() && !target.topic.shared_config().allows_ttl_with_key() {
+            attributes.ttl_ms = None;
+        }
         attributes.dead_letter = before.dead_letter;
         let schemas = &target.topic.state().record.schemas;
         let newest = schemas.kept().last().map(|it| it.number());

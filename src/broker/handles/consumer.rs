@@ -76,7 +76,7 @@ impl Consumer {
     pub fn recv(&self) -> Result<Delivery> {
         match self.take_fetched() {
             Some(delivery) => Ok(delivery),
-            None => block_on(self.recv_async()),
+            None => block_on(self.wait_for_message()),
         }
     }
 
@@ -88,7 +88,7 @@ impl Consumer {
         } else if timeout.is_zero() {
             self.try_recv()
         } else {
-            block_on_for(timeout, self.recv_async()).transpose()
+            block_on_for(timeout, self.wait_for_message()).transpose()
         }
     }
 
@@ -102,6 +102,14 @@ impl Consumer {
     /// The async form of [`recv`](Self::recv).
     #[inline]
     pub async fn recv_async(&self) -> Result<Delivery> {
+        if let Some(delivery) = self.take_fetched() {
+            return Ok(delivery);
+        }
+        self.wait_for_message().await
+    }
+
+    async fn wait_for_message(&self) -> Result<Delivery> {
+        let _ready = self.group.add_ready_consumer();
         loop {
             if let Claim::Offer(offer) = self.handle().claim(&self.next_partition).await? {
                 return Ok(Delivery::new(self.handle().clone(), offer, false));
@@ -141,6 +149,7 @@ impl Consumer {
     /// The async form of [`lease`](Self::lease).
     pub async fn lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
         options.check()?;
+        let _ready = self.group.add_ready_consumer();
         loop {
             if let Some(first) = self
                 .handle()

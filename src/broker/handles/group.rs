@@ -17,7 +17,7 @@ use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::model::stored::StoredMessage;
 use crate::partition::Search;
 use crate::shard::operation::{self, GroupRef};
-use crate::shard::{ConsumerGuard, GroupHandle, ShardRef};
+use crate::shard::{ConsumerGuard, GroupHandle, ReadyGuard, ShardRef};
 
 /// How many turns stats wait for a partition that is still indexing its delays.
 const COUNTING_TURNS: u32 = 64;
@@ -278,6 +278,14 @@ impl Group {
 
     pub(crate) fn add_consumer(&self) -> ConsumerGuard {
         self.handle.as_arc().add_consumer()
+    }
+
+    /// Tells a `dropOldest` topic that a consumer is ready, so that it does not drop what the
+    /// consumer is about to take. Other topics have no use for it, and are not told.
+    #[inline]
+    pub(crate) fn add_ready_consumer(&self) -> Option<ReadyGuard> {
+        let is_needed = self.topic.state().record.config.drops_only_waiting();
+        is_needed.then(|| self.handle.as_arc().add_ready_consumer())
     }
 
     pub(crate) fn id(&self) -> GroupId {

@@ -6,7 +6,6 @@ use crate::broker::Topic;
 use crate::broker::handles::confirm::Confirm;
 use crate::critical::CriticalSection;
 use crate::model::codec::Reader;
-use crate::model::config::Retention;
 use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::message::{Numbering, Sequence};
@@ -158,7 +157,7 @@ impl PackedBatch {
         let mut reserved = Credit::default();
         let is_checked = state.has_schema()
             || self.names_a_version
-            || (self.has_ttl && config.retention == Retention::Compacted);
+            || (self.has_ttl && !config.allows_ttl_with_key());
         // Each message gains its schema version, so the block is then a copy.
         let mut stamped = Vec::new();
         for message in self.messages().take(most as usize) {

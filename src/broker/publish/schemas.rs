@@ -8,7 +8,6 @@ use crate::blocking::blocking_forms;
 use crate::broker::Topic;
 use crate::broker::catalog::{Declaration, SchemaChange};
 use crate::broker::directory::TopicState;
-use crate::model::config::Retention;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
 use crate::model::packed::Packing;
@@ -47,10 +46,8 @@ impl TopicState {
         self.check_and_stamp(message.repack(&attributes), attributes.schema_version)
     }
 
-    /// If a key's latest message expired before compaction had run, an older value would become
-    /// the latest again.
     fn check_keys_may_expire(&self) -> Result<()> {
-        if self.record.config.retention != Retention::Compacted {
+        if self.record.config.allows_ttl_with_key() {
             return Ok(());
         }
         Err(Error::invalid(format!(

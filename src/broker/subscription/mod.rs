@@ -39,7 +39,7 @@ use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
 use crate::model::time::Time;
 pub use crate::shard::subscribers::{Owner, Rules, Sharing, Subscribed};
 use crate::shard::subscribers::{Subscriber, SubscriptionId};
-use crate::shard::{ConsumerGuard, SyncTiming};
+use crate::shard::{ConsumerGuard, ReadyGuard, SyncTiming};
 use crate::storage::SegmentFault;
 
 /// A subscription with this many timed leases gets no more until it settles some, or they run out.
@@ -89,6 +89,8 @@ pub struct Subscription {
     owner: Arc<Owner>,
     /// It counts among its group's consumers until it is cancelled.
     guard: Cell<Option<ConsumerGuard>>,
+    /// It is held between requests too, for as long as the client can take more.
+    ready: Cell<Option<ReadyGuard>>,
     topic: Topic,
     /// A subscription to a topic's log has none, and takes no leases.
     consumer: Option<Consumer>,
@@ -132,6 +134,7 @@ impl Subscription {
             id: subscriber.id,
             owner: options.owner,
             guard: consumer.as_ref().map(|it| it.group().add_consumer()).into(),
+            ready: Cell::new(None),
             topic: topic.clone(),
             consumer,
             rules: options.rules,
@@ -148,7 +151,9 @@ impl Subscription {
     /// Waits for the topic to accept a subscription that has rules. It fails with `Conflict` if
     /// this one or another is exclusive.
     pub async fn admitted(&self) -> Result<()> {
-        self.membership.next_status().await.map(drop)
+        self.membership.next_status().await?;
+        self.set_ready(self.expects_messages());
+        Ok(())
     }
 
     /// Stops competing for messages, so that another subscriber can take over. Its leases stay.
@@ -157,6 +162,7 @@ impl Subscription {
     /// subscriber, and the caller must delete it.
     pub async fn cancel(&self, deletes_if_last: bool) -> bool {
         self.guard.take();
+        self.set_ready(false);
         self.membership.cancel(deletes_if_last).await
     }
 
@@ -195,6 +201,7 @@ impl Subscription {
     pub async fn while_active(&self, mut push: impl AsyncFnMut() -> Result<Infallible>) -> Error {
         loop {
             let before = self.membership.status();
+            self.set_ready(self.expects_messages());
             let changed = async {
                 loop {
                     let status = self.membership.next_status().await?;
@@ -249,16 +256,34 @@ impl Subscription {
                 writable().await;
             });
             if has_room.as_mut().now_or_never().is_none() {
-                self.membership.report_blocked(true);
+                self.report_blocked(true);
                 has_room.await;
             }
             let credit = self.credit();
-            self.membership.report_blocked(credit == 0);
+            self.report_blocked(credit == 0);
             if credit > 0 {
                 return credit;
             }
             self.credit.raised().await;
         }
+    }
+
+    fn report_blocked(&self, is_blocked: bool) {
+        self.membership.report_blocked(is_blocked);
+        self.set_ready(!is_blocked);
+    }
+
+    /// One that a higher priority outranks gets the messages that the other has no room for. One
+    /// that stands by for a single active subscriber gets none.
+    fn expects_messages(&self) -> bool {
+        let is_single = (self.rules).is_some_and(|it| it.sharing == Sharing::SingleActive);
+        (self.is_active() || !is_single) && self.credit() > 0
+    }
+
+    fn set_ready(&self, is_ready: bool) {
+        let consumer = self.consumer.as_ref().filter(|_| is_ready);
+        self.ready
+            .set(consumer.and_then(|it| it.group().add_ready_consumer()));
     }
 
     /// Bounds the memory for a client that never settles, and lets its leases run out.

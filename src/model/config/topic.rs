@@ -186,6 +186,22 @@ impl TopicConfig {
             && (self.max_messages.or(self.max_bytes).is_some() || !self.is_durable())
     }
 
+    /// Whether it drops messages under a capacity that counts only those waiting for a consumer. A
+    /// message that a consumer takes in time then causes no drop.
+    #[cfg(feature = "engine")]
+    pub(crate) fn drops_only_waiting(&self) -> bool {
+        self.overflow == Overflow::DropOldest
+            && !self.counts_leased
+            && self.max_messages.or(self.max_bytes).is_some()
+    }
+
+    /// On a compacted topic, if a key's latest message expired before compaction had run, an older
+    /// value would become the latest again.
+    #[cfg(feature = "engine")]
+    pub(crate) fn allows_ttl_with_key(&self) -> bool {
+        self.retention != Retention::Compacted
+    }
+
     /// A topic that blocks, or that counts leased messages, could do nothing with a capacity of 0.
     pub(crate) fn check_empty_capacity(&self) -> Result<()> {
         let least = self.counts_leased || self.overflow == Overflow::Block;

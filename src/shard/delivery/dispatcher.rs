@@ -11,10 +11,11 @@ use super::scheduler::{Assignments, Report, Scheduler};
 use super::{Availability, GroupCommand, SettlementBatch, SyncTiming};
 use crate::model::config::DeliveryMode;
 use crate::model::error::Error;
-use crate::model::ids::{GroupId, PartitionId};
+use crate::model::ids::{GroupId, Offset, PartitionId};
 use crate::model::receipt::LeaseOptions;
 use crate::model::time::Time;
 use crate::partition::{Offer, Partition, Stall, Turn};
+use crate::shard::persistence::loader::ReadState;
 use crate::shard::replies::{DurabilityWait, PendingReply, Replies};
 use crate::shard::runtime::Scratch;
 
@@ -63,9 +64,29 @@ struct Scheduling {
     assigned_at: Time,
     /// The stall on an unreadable message that the group last met, and when its pause ends.
     failed: Option<(Stall, Time)>,
+    /// The message that a request last had to wait for the disk for.
+    awaited: Option<Offset>,
 }
 
 impl Scheduling {
+    /// Only a request shows that the next message is on disk. A poll without one would report that
+    /// the partition is ready, and two groups would bring each other such polls until the read has
+    /// ended. So this keeps `availability` at working until then.
+    fn wait_for_read(
+        &mut self,
+        availability: &mut Availability,
+        stall: Option<Stall>,
+        reads: &ReadState,
+    ) {
+        self.awaited = match stall {
+            Some(Stall::OnDisk(offset)) => Some(offset),
+            _ => self.awaited.filter(|offset| reads.is_loading(*offset)),
+        };
+        if self.awaited.is_some() && *availability == Availability::Ready {
+            *availability = Availability::Working;
+        }
+    }
+
     /// Only a request shows that the next message is unreadable. Without one, the partition would
     /// report that it is ready, and a waiting request would go back and forth with no end. So this
     /// keeps `availability` failed for a while, and returns until when.
@@ -124,6 +145,13 @@ impl Dispatcher {
 
     pub fn is_asked(&self) -> bool {
         self.is_asked
+    }
+
+    /// Whether a consumer is about to take the messages that are waiting. One whose request
+    /// the last poll could not answer has had its chance at them. That is not known here if the
+    /// request waits at a scheduler.
+    pub fn expects_a_consumer(&self) -> bool {
+        self.group.has_ready_consumer() && (!self.is_asked || self.scheduling.is_some())
     }
 
     /// Follows a change of the partition's settings.
@@ -218,6 +246,7 @@ impl Dispatcher {
         partition: &mut Partition,
         scratch: &mut Scratch,
         mut turn: Turn,
+        reads: &ReadState,
         fault: impl Fn(Stall) -> Option<Error>,
     ) -> Served {
         let group = self.group();
@@ -241,8 +270,10 @@ impl Dispatcher {
             Err(stall) => fault(stall).map_or(Availability::Working, Availability::Failed),
             Ok(()) => Availability::Empty,
         };
-        let paused_until = (self.scheduling.as_mut())
-            .and_then(|it| it.pause_after_fault(&mut availability, given.err(), turn.now, fault));
+        let paused_until = self.scheduling.as_mut().and_then(|it| {
+            it.wait_for_read(&mut availability, given.err(), reads);
+            it.pause_after_fault(&mut availability, given.err(), turn.now, fault)
+        });
         self.queue.report(&mut scratch.offers, availability.clone());
         self.finish_requests(partition, availability, turn.now);
         self.is_asked =

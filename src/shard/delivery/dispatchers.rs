@@ -28,6 +28,10 @@ impl Dispatchers {
         self.get(group).expect("every group has a dispatcher")
     }
 
+    pub fn expect_a_consumer(&self) -> bool {
+        self.0.iter().any(Dispatcher::expects_a_consumer)
+    }
+
     pub fn close(&mut self) {
         self.0.iter_mut().for_each(Dispatcher::close);
     }

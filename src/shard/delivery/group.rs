@@ -34,6 +34,8 @@ pub struct GroupHandle {
     is_closed: AtomicBool,
     /// It changes when a consumer comes or goes, and not for a message.
     consumers: AtomicU32,
+    /// How many [`ReadyGuard`]s there are.
+    ready_consumers: AtomicU32,
 }
 
 /// Counts as one of a group's consumers for as long as it lives.
@@ -44,6 +46,22 @@ impl Drop for ConsumerGuard {
     fn drop(&mut self) {
         if let Some(group) = self.0.upgrade() {
             group.consumers.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+/// While it lives, a consumer is ready for messages, even if no partition has its request yet.
+pub struct ReadyGuard(Weak<GroupHandle>);
+
+impl Drop for ReadyGuard {
+    /// After the last, the partitions may drop the messages that they have kept for it.
+    fn drop(&mut self) {
+        if let Some(group) = self.0.upgrade()
+            && group.ready_consumers.fetch_sub(1, SeqCst) == 1
+        {
+            for partition in 0..group.partitions.load(SeqCst) {
+                group.with_queue(partition, |queue| queue.notify());
+            }
         }
     }
 }
@@ -80,6 +98,7 @@ impl GroupHandle {
             makes_offers: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             consumers: AtomicU32::new(0),
+            ready_consumers: AtomicU32::new(0),
         })
     }
 
@@ -118,6 +137,15 @@ impl GroupHandle {
 
     pub fn consumers(&self) -> u64 {
         self.consumers.load(SeqCst).into()
+    }
+
+    pub fn add_ready_consumer(self: &Arc<Self>) -> ReadyGuard {
+        self.ready_consumers.fetch_add(1, SeqCst);
+        ReadyGuard(Arc::downgrade(self))
+    }
+
+    pub(super) fn has_ready_consumer(&self) -> bool {
+        self.ready_consumers.load(SeqCst) > 0
     }
 
     /// A deleted group keeps its last settings. The guard must not be held across an await.

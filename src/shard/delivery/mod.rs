@@ -22,7 +22,7 @@ mod requests;
 mod scheduler;
 
 pub use self::claim::Claim;
-pub use self::group::{ConsumerGuard, GroupHandle, Leased};
+pub use self::group::{ConsumerGuard, GroupHandle, Leased, ReadyGuard};
 pub(super) use self::requests::PendingAnswer;
 pub use self::requests::RequestWait;
 use self::requests::{Answer, Request};

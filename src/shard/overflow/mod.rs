@@ -3,8 +3,12 @@
 //! A partition that is too full by itself drops its oldest messages at once. In a topic with
 //! several, each also reports what it holds to the [`Planner`], which says who drops the rest.
 
+mod grace;
 mod planner;
 
+#[cfg(all(test, feature = "server"))]
+pub use self::grace::GRACE_PERIOD_MS;
+use self::grace::Grace;
 use self::planner::DropScope;
 pub use self::planner::{DropOrder, LoadReport, Planner};
 use super::command::PartitionCommand;
@@ -20,9 +24,11 @@ const MARGIN_BYTES: usize = 128 << 10;
 /// How soon it drops more, while a producer still waits for memory.
 const AGAIN_MS: u64 = 1;
 
-/// What one of several partitions keeps of its reports to the planner.
+/// What a partition keeps between polls: its grace period, and its reports to the planner.
 #[derive(Default)]
 pub struct OverflowState {
+    /// Only while a consumer is about to take messages.
+    grace: Option<Grace>,
     /// The first partition's is the one in use.
     pub planner: Planner,
     pub order: Option<DropOrder>,
@@ -43,18 +49,36 @@ struct DroppableState {
 }
 
 impl PartitionPoll<'_> {
-    /// Returns the offset below which `dropOldest` may evict. If a requeue just overfilled the
-    /// queue while a consumer was waiting, it returns zero, so that the consumer is served first.
+    /// Returns the offset below which `dropOldest` may evict.
     ///
-    /// A request that came with the requeue does not count, or the outcome would depend on which of
-    /// them the shard saw first.
-    pub(super) fn droppable_end(&self, load_before: Load, had_waiting_consumer: bool) -> Offset {
-        let partition = &self.runtime.partition;
-        if had_waiting_consumer && Load::of(partition).messages > load_before.messages {
-            Offset::ZERO
-        } else {
-            partition.committed()
+    /// If a requeue just overfilled the queue, a consumer that was already waiting is served first.
+    /// A request or credit that came with the requeue does not count, or the outcome would depend
+    /// on which of them the shard saw first.
+    pub(super) fn droppable_end(
+        &mut self,
+        load_before: Load,
+        had_waiting_consumer: bool,
+    ) -> Offset {
+        let runtime = &mut *self.runtime;
+        let partition = &runtime.partition;
+        let committed = partition.committed();
+        let grace = runtime.overflow.as_mut().and_then(|it| it.grace.take());
+        if !partition.config().drops_only_waiting() {
+            return committed;
         }
+        let was_requeued = Load::of(partition).messages > load_before.messages;
+        if was_requeued && had_waiting_consumer {
+            return Offset::ZERO;
+        }
+        if (was_requeued && grace.is_none()) || !runtime.dispatchers.expect_a_consumer() {
+            return committed;
+        }
+        let grace = match grace {
+            Some(grace) => grace.advance(committed, self.turn.now),
+            None => Grace::begin(committed, self.turn.now),
+        };
+        runtime.overflow.get_or_insert_default().grace = Some(grace);
+        grace.expired_end()
     }
 
     /// Drops the oldest messages of a `dropOldest` topic that is too full. One that counts only
@@ -96,20 +120,25 @@ impl PartitionPoll<'_> {
         }
     }
 
-    /// Has the next poll drop what this one showed to consumers and they left, or report what they
+    /// Has a later poll drop what this one showed to consumers and they left, or report what they
     /// took.
     pub(super) fn schedule_if_still_overflowing(&mut self, droppable_end: Offset) {
         let partition = &self.runtime.partition;
-        let config = partition.config();
-        if config.overflow != Overflow::DropOldest || config.counts_leased {
+        if !partition.config().drops_only_waiting() {
             return;
         }
-        let reported = self.runtime.overflow.as_ref().and_then(|it| it.reported);
+        let state = self.runtime.overflow.as_ref();
+        let reported = state.and_then(|it| it.reported);
+        let has_unreported_load = reported.is_some_and(|it| it.load != Load::of(partition));
         let is_too_full = own_excess(self.runtime) != Excess::default()
             || reported.is_some_and(|it| it.exhausted.is_some());
-        if (is_too_full && droppable_end < partition.committed())
-            || reported.is_some_and(|it| it.load != Load::of(partition))
-        {
+        if is_too_full && droppable_end < partition.committed() {
+            match state.and_then(|it| it.grace) {
+                Some(grace) => self.wake_at = self.wake_at.min(grace.period_ends_at()),
+                None => self.poll_again(),
+            }
+        }
+        if has_unreported_load {
             self.poll_again();
         }
     }

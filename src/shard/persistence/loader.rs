@@ -52,6 +52,13 @@ struct Reads {
     read_ahead: Option<Range<Offset>>,
 }
 
+impl ReadState {
+    /// If so, the partition will be polled when that load ends.
+    pub fn is_loading(&self, offset: Offset) -> bool {
+        (self.0.as_ref()).is_some_and(|reads| reads.loading.contains(&offset))
+    }
+}
+
 impl Loader {
     /// Has the message at `offset` read back. The partition is polled when that succeeds or fails.
     pub fn request(shard: &Rc<Shard>, runtime: &mut PartitionRuntime, offset: Offset) {

@@ -18,6 +18,8 @@ mod producers;
 mod pub_sub;
 mod purge;
 mod rates;
+#[cfg(feature = "server")]
+mod ready_consumers;
 mod seek;
 #[cfg(feature = "server")]
 mod subscribers;
@@ -53,6 +55,8 @@ pub fn choose(sim: &Sim) -> Vec<Rc<dyn Scenario>> {
         Rc::new(pub_sub::PubSub::new(sim)),
         Rc::new(purge::Purge::new(sim)),
         Rc::new(rates::Rates::new(sim)),
+        #[cfg(feature = "server")]
+        Rc::new(ready_consumers::ReadyConsumers::new(sim)),
         Rc::new(seek::Seek::new(sim)),
         #[cfg(feature = "server")]
         Rc::new(subscribers::Subscribers::new(sim)),

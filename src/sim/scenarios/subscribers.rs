@@ -5,6 +5,7 @@
 //! when the broker crashes.
 
 use std::cell::Cell;
+use std::num::NonZeroU64;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ use super::{Round, Scenario, queue_config};
 use crate::broker::subscription::{
     CreditLimit, LeaseKind, Owner, Rules, Sharing, Subscription, SubscriptionOptions,
 };
+use crate::model::ids::ConnectionId;
 use crate::model::receipt::Verdict;
 use crate::sim::client::Client;
 use crate::sim::executor::Sim;
@@ -73,23 +75,28 @@ impl Scenario for Subscribers {
     }
 }
 
-fn subscribe(sim: &Sim, queue: &Queue) -> Result<Subscription> {
-    let options = SubscriptionOptions {
-        owner: Owner::new(
-            crate::model::ids::ConnectionId(std::num::NonZeroU64::MIN),
-            "simulator",
-            None,
-            None,
-        ),
-        rules: Some(Rules {
-            priority: sim.pick(&[0, 0, 1]),
-            sharing: Sharing::SingleActive,
-        }),
-        limit: CreditLimit::Unsettled(CREDIT),
+pub fn subscription_options(
+    rules: Rules,
+    limit: CreditLimit,
+    lease_kind: LeaseKind,
+) -> SubscriptionOptions {
+    let connection = ConnectionId(NonZeroU64::MIN);
+    SubscriptionOptions {
+        owner: Owner::new(connection, "simulator", None, None),
+        rules: Some(rules),
+        limit,
         shared_limit: None,
-        lease_kind: LeaseKind::Endless,
+        lease_kind,
         counts_every_return: false,
+    }
+}
+
+fn subscribe(sim: &Sim, queue: &Queue) -> Result<Subscription> {
+    let rules = Rules {
+        priority: sim.pick(&[0, 0, 1]),
+        sharing: Sharing::SingleActive,
     };
+    let options = subscription_options(rules, CreditLimit::Unsettled(CREDIT), LeaseKind::Endless);
     Subscription::to_group(queue, options)
 }
 

@@ -63,6 +63,18 @@ def test_a_queue_of_length_0_serves_only_consumers_that_are_waiting(broker, chan
     assert [body for _, body in arrived] == burst
 
 
+@pytest.mark.parametrize("max_length", [0, 3])
+def test_a_short_queue_drops_nothing_of_a_burst_that_its_consumers_have_room_for(broker, channel, max_length):
+    declare(channel, "live", max_length=max_length)
+    listener = broker.channel()
+    first, second = (consume(listener, "live", auto_ack=True) for _ in range(2))
+    burst = [f"{number:03}" for number in range(100)]
+    # With no confirms to wait for, the messages reach the queue many at a time.
+    publish(broker.connect().channel(), "live", *burst)
+    listen_until(listener.connection, lambda: len(first + second) == len(burst))
+    assert sorted(body for _, body in first + second) == burst
+
+
 def test_a_queue_of_length_0_can_refuse(channel):
     declare(channel, "live", max_length=0, overflow="reject-publish")
     with pytest.raises(NackError):
