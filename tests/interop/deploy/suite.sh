@@ -14,6 +14,8 @@ fi
 yamllint --strict --config-data '{extends: default, rules: {document-start: disable, line-length: {max: 120}}}' deploy
 kubernetes-validate --strict --quiet deploy/kubernetes/*.yaml
 
+# Compressing a debug binary takes longer than all the rest.
+[ "${1:-}" = --install ] || export DPKG_DEB_COMPRESSOR_LEVEL=0
 first=$(CARGO_TARGET_DIR=$scratch deploy/build-deb 2>"$scratch/log") || fail "$(cat "$scratch/log")"
 lintian --fail-on error --display-level '=error' "$first"
 [ "${1:-}" = --install ] || exit 0

@@ -23,5 +23,6 @@ at_exit remove_data
 
 # It has namespaces of its own, so no client can reach beyond loopback, and no process or rule outlives it.
 as_root unshare --net --pid --fork --kill-child --mount-proc \
-    env -i PATH="$PATH:/usr/sbin" TOLVA="$TOLVA" PYTHONPATH="$here/..:$here" PYTHONDONTWRITEBYTECODE=1 \
-    CLASSPATH="$CLASSPATH" AWS_EC2_METADATA_DISABLED=true python "$here/main.py" "${scratch:?}" "$@"
+    env -i PATH="$PATH:/usr/sbin" TOLVA="$TOLVA" PYTHONPATH="$here/..:$here" CLASSPATH="$CLASSPATH" \
+    PYTHONPYCACHEPREFIX="$scratch/bytecode" AWS_EC2_METADATA_DISABLED=true \
+    python "$here/main.py" "${scratch:?}" "$@"

@@ -23,7 +23,8 @@ remove_data() {
 isolated() {
     as_root unshare --net --pid --fork --kill-child --mount-proc \
         env -i PATH="$scratch/bin:$PATH:/usr/sbin" TOLVA="$TOLVA" HOME="$scratch" TMPDIR="$scratch" \
-        PYTHONPATH="$PWD/tests/interop" PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1 AWS_EC2_METADATA_DISABLED=true \
+        PYTHONPATH="$PWD/tests/interop" PYTHONPYCACHEPREFIX="$scratch/bytecode" PYTHONUNBUFFERED=1 \
+        AWS_EC2_METADATA_DISABLED=true \
         sh -c 'ip link set lo up && exec "$@"' sh "$@"
 }
 
