@@ -101,7 +101,9 @@ impl PartitionPoll<'_> {
         self.log_and_hold_replies();
         self.start_movers();
         #[cfg(test)]
-        self.assert_invariants_if_simulated();
+        if self.shard.host.is_simulated() {
+            self.runtime.partition.assert_invariants();
+        }
 
         self.shrink_if_idle();
         self.update_accounts();
@@ -112,21 +114,6 @@ impl PartitionPoll<'_> {
         self.start_disk_work(messages_before);
         self.start_compaction_if_due();
         self.schedule_next_poll();
-    }
-
-    /// The check takes time for every message, so a partition with a backlog has it only in some of
-    /// its polls. A broken invariant stays broken, and is found a few polls later.
-    #[cfg(test)]
-    fn assert_invariants_if_simulated(&mut self) {
-        const MESSAGES_PER_POLL: u64 = 64;
-        let runtime = &mut *self.runtime;
-        runtime.unchecked_polls += 1;
-        if self.shard.host.is_simulated()
-            && runtime.unchecked_polls * MESSAGES_PER_POLL >= runtime.partition.retained().len()
-        {
-            runtime.unchecked_polls = 0;
-            runtime.partition.assert_invariants();
-        }
     }
 
     pub fn update_accounts(&mut self) {

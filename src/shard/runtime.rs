@@ -72,9 +72,6 @@ pub struct PartitionRuntime {
     pub run_state: RunState,
     /// When to free spare capacity, if the partition stays idle.
     pub shrink_at: Time,
-    /// The polls since the simulator last checked the partition's invariants.
-    #[cfg(test)]
-    pub unchecked_polls: u64,
 }
 
 impl PartitionRuntime {
@@ -99,8 +96,6 @@ impl PartitionRuntime {
             tier: Tier::default(),
             run_state: RunState::default(),
             shrink_at: Time::ZERO,
-            #[cfg(test)]
-            unchecked_polls: 0,
         })
     }
 
