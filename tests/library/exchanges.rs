@@ -366,6 +366,27 @@ async fn compaction_of_the_catalog_keeps_the_bindings_that_are_left() {
 }
 
 #[test]
+fn catalog_that_cannot_be_rewritten_goes_on_growing_and_is_rewritten_later() {
+    let data = Data::new();
+    let broker = data.open();
+    let exchange = wired(&broker, Headers, &[("jobs", "")]);
+    let bulky = Binding::topic("jobs").header("bulk", "b".repeat(4000));
+    let bind_and_unbind = || {
+        assert_eq!(exchange.bind(bulky.clone()), Ok(true));
+        assert_eq!(exchange.unbind(bulky.clone()), Ok(true));
+    };
+    let obstacle = data.path().join("catalog.new");
+    std::fs::create_dir(&obstacle).unwrap();
+    (0..200).for_each(|_| bind_and_unbind());
+    assert!(data.catalog_bytes() > 1 << 20);
+
+    std::fs::remove_dir(&obstacle).unwrap();
+    bind_and_unbind();
+    eventually(|| data.catalog_bytes() < 1 << 20);
+    data.restart(broker).open_exchange("x").unwrap();
+}
+
+#[test]
 fn exchanges_that_delete_themselves_go_in_a_chain_and_stay_gone() {
     let data = Data::new();
     let broker = data.open();

@@ -182,6 +182,17 @@ def test_an_offset_keeps_its_leader_epoch_under_a_long_group_id_until_it_is_dele
     assert (position(), call(broker, 47, 0, **group)["ErrorCode"]) == ((-1, -1), 69)
 
 
+def test_an_offset_that_an_operator_has_set_can_be_deleted(broker):
+    broker.create(partitions=2)
+    producer = broker.producer()
+    for partition in 0, 1, 1:
+        send(producer, b"old", partition=partition)
+    broker.http("PUT", f"topics/{TOPIC}/groups/kafka:{GROUP}", start="latest")
+    assert broker.committed() == {0: 1, 1: 2}
+    assert call(broker, 47, 0)["Topics"][0]["Partitions"][0]["ErrorCode"] == 0
+    assert broker.committed() == {1: 2}
+
+
 def test_the_latest_timestamp_and_the_size_of_a_log_are_found(broker):
     producer = broker.producer()
     for time_ms in 5, 9000, 9000, 7:

@@ -37,6 +37,20 @@ fn move_keeps_every_attribute() {
 }
 
 #[test]
+fn move_to_a_compacted_topic_removes_the_time_to_live_of_a_message_with_a_key() {
+    let server = Server::start();
+    let source = server.queue(json!({}));
+    let target = server.create("/v1/topics/target", json!({"retention": "compacted"}));
+    source.publish(json!({"body": "a", "orderingKey": "k", "ttlMs": HOUR_MS}));
+    source.publish(json!({"body": "b", "ttlMs": HOUR_MS}));
+    await_end(&server, &source.post("/move", json!({"to": "target"})).ok());
+    let exported = target.get("/export").ok();
+    let moved = exported["messages"].as_array().unwrap();
+    let expires = Vec::from_iter(moved.iter().map(|it| it["expiresAtMs"].is_u64()));
+    assert_eq!(expires, [false, true]);
+}
+
+#[test]
 fn move_goes_on_after_a_crash_and_moves_each_message_once() {
     let mut server = Server::start();
     let source = server.queue(json!({}));
