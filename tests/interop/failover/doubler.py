@@ -8,7 +8,8 @@ RECORDS_PER_TRANSACTION = 10
 
 addresses, source, target, transactional_id = sys.argv[1:]
 common = {"bootstrap.servers": addresses, "log_level": 0, "reconnect.backoff.max.ms": 500}
-producer = Producer(common | {"transactional.id": transactional_id})
+# With its default strategy, librdkafka can wait for ever for a coordinator whose connection it has discarded.
+producer = Producer(common | {"transactional.id": transactional_id, "metadata.recovery.strategy": "none"})
 producer.init_transactions()
 timers = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
 consumer = Consumer(
