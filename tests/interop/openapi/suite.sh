@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # Schemathesis against the server's own OpenAPI document, with every check on.
 #
-#   tests/interop/run openapi [OPTION...]    the options go to `schemathesis run`, such as --seed 2 --max-examples 200
+#   tests/interop/run openapi              the valid boundary values of each field, and random valid and invalid requests
+#   tests/interop/run openapi OPTION...    the invalid boundary values too, which take most of the time; the options go
+#                                          to `schemathesis run`, such as --seed 2 --max-examples 200
 
 here=$PWD/tests/interop/openapi
 use_python "$here/requirements.txt"
@@ -19,5 +21,7 @@ export URL
 # It keeps examples in the working directory, and would replay them in place of what the seed gives.
 cd "$scratch" || exit
 export PYTHONPATH=$here PYTHONHASHSEED=0 NO_PROXY='*'
-schemathesis --config-file "$here/schemathesis.toml" run "$URL/openapi.json" "$@"
+cp "$here/schemathesis.toml" .
+[ $# != 0 ] || printf '[phases.coverage.generation]\nmode = "positive"\n' >>schemathesis.toml
+schemathesis --config-file schemathesis.toml run "$URL/openapi.json" "$@"
 [ $# != 0 ] || python "$here/reached.py"
