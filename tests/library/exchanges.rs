@@ -10,8 +10,8 @@ use tolva::{
 };
 
 use crate::support::{
-    Data, MOMENT, PATIENCE, ack, assert_fails, broker, builder, dead_letters, drain, fail, jobs_in,
-    next, texts,
+    Data, MOMENT, PATIENCE, ack, assert_fails, broker, builder, dead_letters, drain, eventually,
+    fail, jobs_in, next, texts,
 };
 
 /// An exchange named `x`, with a queue for each name and key.
