@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, join, join_all, select};
 
 use super::disk::SimDisk;
 use super::executor::Sim;
@@ -11,7 +11,8 @@ use super::process::Process;
 use super::simulation::HANG_TIMEOUT;
 use crate::runtime::Host;
 use crate::{
-    Broker, ErrorKind, GroupConfig, LeaseOptions, Message, QueueConfig, Result, TopicConfig,
+    Broker, ErrorKind, GroupConfig, LeaseOptions, Message, Overflow, QueueConfig, Result,
+    TopicConfig,
 };
 
 const SCHEDULES: u64 = 20;
@@ -189,6 +190,39 @@ fn groups_that_wait_for_a_slow_read_keep_no_shard_busy() {
             for leased in join_all(leases).await {
                 assert_eq!(leased?.len(), 1);
             }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_full_queue_drops_nothing_while_a_consumer_waits_for_a_slow_read() {
+    for seed in 0..SCHEDULES / 4 {
+        let sim = Sim::new(seed, false);
+        let disk = SimDisk::new(&sim);
+        run(&sim, &disk, async |broker| {
+            let config = QueueConfig::default()
+                .max_messages(MESSAGES as u64)
+                .counts_leased(false)
+                .overflow(Overflow::DropOldest);
+            broker.queue_async("jobs", config).await?;
+            fill(&broker, MESSAGES).await
+        });
+        run(&sim, &disk, async |_| Ok(()));
+        let slow_disk = disk.clone();
+        let task_sim = sim.clone();
+        run(&sim, &disk, async move |broker| {
+            let queue = broker.open_queue("jobs")?;
+            let consumer = queue.consumer()?;
+            slow_disk.set_extra_latency_us(200_000);
+            let overfill = async {
+                task_sim.sleep(Duration::from_millis(1)).await;
+                slow_disk.set_extra_latency_us(0);
+                fill(&broker, 1).await
+            };
+            let (leased, filled) = join(consumer.lease_async(LeaseOptions::new(1)), overfill).await;
+            filled?;
+            assert_eq!(leased?[0].offset(), 0);
             Ok(())
         });
     }

@@ -39,6 +39,9 @@ pub struct Dispatcher {
     requests: RequestQueue,
     /// Whether the last poll left a request waiting.
     is_asked: bool,
+    /// Whether that was because no message could go out, and not because of a stall. It is never
+    /// known for a request that waits at a scheduler.
+    has_declined: bool,
     /// From other shards.
     settlements: Vec<SettlementBatch>,
     /// Only a group with several partitions or a limit has it.
@@ -130,6 +133,7 @@ impl Dispatcher {
             is_moving: false,
             requests: RequestQueue::default(),
             is_asked: false,
+            has_declined: false,
             settlements: Vec::new(),
             scheduling: None,
             demand: Demand::default(),
@@ -147,11 +151,9 @@ impl Dispatcher {
         self.is_asked
     }
 
-    /// Whether a consumer is about to take the messages that are waiting. One whose request
-    /// the last poll could not answer has had its chance at them. That is not known here if the
-    /// request waits at a scheduler.
+    /// Whether a consumer is about to take the messages that are waiting.
     pub fn expects_a_consumer(&self) -> bool {
-        self.group.has_ready_consumer() && (!self.is_asked || self.scheduling.is_some())
+        self.group.has_ready_consumer() && !self.has_declined
     }
 
     /// Follows a change of the partition's settings.
@@ -278,6 +280,7 @@ impl Dispatcher {
         self.finish_requests(partition, availability, turn.now);
         self.is_asked =
             scratch.replies.len() == replies_before && self.waiting_requests().has_live();
+        self.has_declined = self.is_asked && given.is_ok() && self.scheduling.is_none();
 
         let throttled_until = self.scheduler().and_then(|it| it.throttled_until());
         let idle_at = partition.has_offers(group).then_some(self.active_until);

@@ -2,8 +2,9 @@
 //!
 //! A partition does not always have the request of a consumer that is ready. A subscriber's next
 //! request may be on its way, a request may be at the scheduler, and a library thread takes time to
-//! wake and claim an offer. Meanwhile, messages get a grace period. It is limited, so that a
-//! consumer which is slower than the publishers cannot switch the capacity off.
+//! wake and claim an offer. A request may also have to wait for the disk. Meanwhile, messages get a
+//! grace period. It is limited, so that a consumer which is slower than the publishers cannot
+//! switch the capacity off.
 
 use crate::model::ids::Offset;
 use crate::model::time::Time;
