@@ -124,6 +124,10 @@ impl SimDisk {
         self.0.capacity_bytes.get() < TOTAL_BYTES
     }
 
+    pub fn set_extra_latency_us(&self, latency_us: u64) {
+        self.0.extra_latency_us.set(latency_us);
+    }
+
     pub fn lose_power(&self) {
         damage::lose_power(self.sim(), &mut self.0.directory.borrow_mut());
     }
@@ -165,10 +169,6 @@ impl SimDisk {
 /// What only a cluster can survive.
 #[cfg(feature = "cluster")]
 impl SimDisk {
-    pub fn set_extra_latency_us(&self, latency_us: u64) {
-        self.0.extra_latency_us.set(latency_us);
-    }
-
     /// No operation ends while it is hung.
     pub fn set_hung(&self, is_hung: bool) {
         self.0.is_hung.set(is_hung);
