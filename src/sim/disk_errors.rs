@@ -182,11 +182,15 @@ fn groups_that_wait_for_a_slow_read_keep_no_shard_busy() {
         let sim = Sim::new(seed, false);
         let disk = store_a_message_for_three_groups(&sim);
         let slow_disk = disk.clone();
+        let task_sim = sim.clone();
         run(&sim, &disk, async move |broker| {
             slow_disk.set_extra_latency_us(2_000_000);
             let groups = broker.open_topic("events")?.groups();
-            let leases = (groups.iter())
-                .map(async |group| group.consumer()?.lease_async(LeaseOptions::new(1)).await);
+            // The groups must not all ask in the same poll.
+            let leases = groups.iter().map(async |group| {
+                task_sim.sleep_up_to(100).await;
+                group.consumer()?.lease_async(LeaseOptions::new(1)).await
+            });
             for leased in join_all(leases).await {
                 assert_eq!(leased?.len(), 1);
             }
