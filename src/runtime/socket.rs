@@ -6,7 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::{AsyncRead, AsyncWrite};
-use glommio::net::{TcpListener, TcpStream};
+use glommio::io::PollableFd;
+use glommio::net::TcpStream;
 use socket2::{SockRef, Socket};
 
 use super::epoll::EpollSocket;
@@ -14,7 +15,7 @@ use super::executor::current_backend;
 use crate::model::io::IoBackend;
 
 pub enum ListeningSocket {
-    Uring(TcpListener),
+    Uring(PollableFd<Socket>),
     Epoll(EpollSocket),
 }
 
@@ -24,22 +25,29 @@ pub enum StreamSocket {
 }
 
 impl ListeningSocket {
-    #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
+    /// The socket must be non-blocking.
     pub fn adopt(socket: Socket) -> io::Result<Self> {
         Ok(match current_backend() {
-            // SAFETY: the descriptor is open, and `into_raw_fd` gives up our ownership of it.
-            IoBackend::Uring => {
-                Self::Uring(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })
-            }
+            IoBackend::Uring => Self::Uring(PollableFd::new(socket)?),
             IoBackend::Epoll => Self::Epoll(EpollSocket::new(socket)?),
         })
     }
 
+    /// Cancelling it loses no connection.
     pub async fn accept(&self) -> io::Result<StreamSocket> {
-        Ok(match self {
-            Self::Uring(listener) => StreamSocket::Uring(listener.accept().await?),
-            Self::Epoll(listener) => StreamSocket::Epoll(listener.accept().await?),
-        })
+        match self {
+            // Only the wait goes through io_uring. An accept there can complete while it is being
+            // cancelled, and glommio would then neither serve the connection nor close it.
+            Self::Uring(listener) => loop {
+                match listener.get_ref().accept() {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        listener.readable().await?;
+                    }
+                    accepted => return StreamSocket::adopt(accepted?.0),
+                }
+            },
+            Self::Epoll(listener) => Ok(StreamSocket::Epoll(listener.accept().await?)),
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Authorization tests. Every route, native operation and SQS action is tried with no login, by
 //! users who lack the right, and by a user who has it. [`faults`] has the tests that break the
-//! server from inside.
+//! server from inside, and [`restarts`] those that start it again on the same socket.
 
 mod actions;
 pub mod faults;
 mod operations;
+mod restarts;
 mod routes;
 
 use std::net::SocketAddr;
