@@ -156,8 +156,8 @@ export function form({ verb, act, fields: named = [], isDestructive, cancel }, .
     } catch (error) {
       const text = explain(reword(error, named));
       update(failure, text);
-      // Its dialog may have been closed meanwhile.
-      if (failure.isConnected) failure.scrollIntoView({ block: 'nearest' });
+      // Meanwhile, its dialog may have been closed, or its panel may have hidden it to show another error.
+      if (failure.isConnected && !failure.closest('[hidden]')) failure.scrollIntoView({ block: 'nearest' });
       else toast(text, 'warning');
     }
     go.ariaDisabled = null;

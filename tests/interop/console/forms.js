@@ -46,10 +46,14 @@ scenario('no edit to the waits is said to be saved and then thrown away', async 
 });
 
 scenario('neither Create nor Save undoes what another operator has just done', async (rig) => {
-  const { page, broker, open, fill, press, see, expectFailed } = rig;
+  const { page, broker, open, fill, press, confirm, see, expectFailed } = rig;
   const other = {
     POST: () => broker.put('queues/jobs', { leaseMs: 7000 }),
-    PATCH: () => broker.call('DELETE', 'queues/jobs'),
+    async PATCH() {
+      await broker.call('DELETE', 'queues/jobs');
+      // The page hides the form once it has noticed, so the refusal must be shown elsewhere.
+      await see('Not found');
+    },
   };
   await page.route('**/v1/queues/jobs', async (route) => {
     await other[route.request().method()]?.();
@@ -64,7 +68,7 @@ scenario('neither Create nor Save undoes what another operator has just done', a
   await press('Create');
   await see('exists already');
   assert.equal((await broker.get('queues/jobs')).leaseMs, 7000);
-  await press('Cancel');
+  await confirm('Cancel');
 
   await open('queues/jobs/settings');
   await fill('Lease', '2s');
