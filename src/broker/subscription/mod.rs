@@ -88,7 +88,7 @@ pub struct Subscription {
     id: SubscriptionId,
     owner: Arc<Owner>,
     /// It counts among its group's consumers until it is cancelled.
-    guard: Cell<Option<ConsumerGuard>>,
+    guard: RefCell<Option<ConsumerGuard>>,
     /// It is held between requests too, for as long as the client can take more.
     ready: Cell<Option<ReadyGuard>>,
     topic: Topic,
@@ -240,7 +240,18 @@ impl Subscription {
     }
 
     pub fn set_limit(&self, limit: CreditLimit) {
-        self.credit.set_limit(limit);
+        self.change_credit(|credit| credit.set_limit(limit));
+    }
+
+    /// New credit makes it ready at once. A publish may follow right behind, and reach its
+    /// partition before the task that pushes has run.
+    fn change_credit(&self, change: impl FnOnce(&PushCredit)) {
+        let had_credit = self.credit() > 0;
+        change(&self.credit);
+        let has_credit = self.credit() > 0;
+        if has_credit != had_credit {
+            self.set_ready(self.expects_messages());
+        }
     }
 
     /// How many more messages may be pushed now.
@@ -281,7 +292,8 @@ impl Subscription {
     }
 
     fn set_ready(&self, is_ready: bool) {
-        let consumer = self.consumer.as_ref().filter(|_| is_ready);
+        let is_cancelled = self.guard.borrow().is_none();
+        let consumer = self.consumer.as_ref().filter(|_| is_ready && !is_cancelled);
         self.ready
             .set(consumer.and_then(|it| it.group().add_ready_consumer()));
     }
@@ -404,17 +416,17 @@ impl Subscription {
             let until = self.now().plus_ms(*lease_ms);
             self.for_each_own(receipts, |unsettled, it| unsettled.extend(it, until));
         } else {
-            self.credit.restore(receipts.len());
+            self.restore_credit(receipts.len());
             self.forget(receipts);
         }
         self.consumer().settle_all(receipts, verdict, sync)
     }
 
-    /// Notes that the client has settled messages that had no lease: those of a log, or of a group
-    /// that delivers at most once.
+    /// Notes that the client has settled messages. Call it for those that had no lease: those of a
+    /// log, or of a group that delivers at most once.
     pub fn restore_credit(&self, messages: usize) {
         if messages > 0 {
-            self.credit.restore(messages);
+            self.change_credit(|credit| credit.restore(messages));
         }
     }
 

@@ -41,17 +41,24 @@ impl ReadyConsumers {
     }
 
     /// The subscriber asks for one message at a time, so most of the burst arrives while it has no
-    /// request at the partition.
+    /// request at the partition. Some of it may arrive before the subscriber has seen its credit.
     async fn push_a_burst(&self, client: &Client, queue: &Queue) -> Result<()> {
-        let subscription = subscribe(queue, BURST_MESSAGES).await?;
+        let subscription = subscribe(queue, 0).await?;
+        subscription.set_limit(CreditLimit::Total(BURST_MESSAGES));
         let received = Cell::new(0);
-        let pushing = subscription.while_active(async || {
+        let push = async || {
             loop {
                 subscription.await_credit(async || {}).await;
                 let deliveries = subscription.lease(1, usize::MAX).await?;
                 subscription.push(deliveries, |_| received.update(|count| count + 1));
             }
-        });
+        };
+        let pushing = async {
+            if client.sim.one_in(2) {
+                client.sim.sleep(GRACE_PERIOD / 10).await;
+            }
+            subscription.while_active(push).await
+        };
         let checking = async {
             let has_all = || received.get() == BURST_MESSAGES;
             expect_delivery(client, queue, BURST_MESSAGES, has_all).await?;
