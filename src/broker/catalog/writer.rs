@@ -379,7 +379,11 @@ impl CatalogWriter {
         let records = directory.records().chain([self.state.clock.record()]);
         let written = CatalogFile::write_new(dir, records, self.state.generation).await;
         let was_written = written.is_ok();
-        let error = match async { written?.commit(dir).await }.await {
+        let committed = match written {
+            Ok(file) => file.commit(dir).await,
+            Err(error) => Err(error),
+        };
+        let error = match committed {
             Ok(file) => {
                 self.state.store = CatalogStore::File(file);
                 return Ok(());
