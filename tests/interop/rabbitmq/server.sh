@@ -12,16 +12,15 @@ has_rabbitmq_4() {
 }
 
 install_rabbitmq() {
-    local home
-    home=${target:?}/rabbitmq/$rabbitmq_version
-    # The mark comes last, so that an install which was cut short is done again.
-    if [ ! -f "$home/installed" ]; then
-        command -v micromamba >/dev/null ||
-            fail "these tests need RabbitMQ 4: put its sbin folder on the PATH, or install micromamba to have it fetched"
-        rm -rf "$home"
-        exclusively micromamba micromamba create --quiet -y -p "$home" -c conda-forge "rabbitmq-server=$rabbitmq_version"
-        touch "$home/installed"
-    fi
+    command -v micromamba >/dev/null ||
+        fail "these tests need RabbitMQ 4: put its sbin folder on the PATH, or install micromamba to have it fetched"
+    rm -rf "$1"
+    micromamba create --quiet -y -p "$1" -c conda-forge "rabbitmq-server=$rabbitmq_version"
+}
+
+use_own_rabbitmq() {
+    local home=${target:?}/rabbitmq/$rabbitmq_version
+    exclusively micromamba install_once "$home" install_rabbitmq "$home"
     # Last but for its own programs, since it brings a Perl and more that should hide nothing.
     PATH=$home/lib/rabbitmq/sbin:$home/lib/erlang/bin:$PATH:$home/bin
 }
@@ -49,7 +48,7 @@ rabbitmq_is_up() {
 
 # Exports $RABBITMQ_PORT, $RABBITMQ_API_PORT, $RABBITMQ_IDLE_PORT for idle.erl, and the path of a script in $RABBITMQADMIN.
 start_rabbitmq() {
-    has_rabbitmq_4 || install_rabbitmq
+    has_rabbitmq_4 || use_own_rabbitmq
     local home=${scratch:?}/rabbitmq epmd_port distribution_port server
     mkdir "$home"
     unset "${!RABBITMQ_@}"
