@@ -11,6 +11,7 @@ use super::ingress::capacity::Load;
 use super::ingress::early_confirm;
 use super::latency::Latency;
 use super::operation::{PendingOperation, Reply};
+use super::overflow::{Arrivals, PollStart};
 use super::persistence::disk_space::disk_full;
 use super::persistence::journal::{Append, Deferral};
 use super::persistence::loader::Loader;
@@ -76,18 +77,29 @@ pub fn poll_partition(
 impl PartitionPoll<'_> {
     fn run(&mut self) {
         let messages_before = self.runtime.partition.retained().len();
-        let load_before = Load::of(&self.runtime.partition);
-        let end_before = self.runtime.partition.committed();
-        let had_waiting_consumer = (self.runtime.partition.awake_groups())
-            .any(|group| self.runtime.dispatchers.of(group).is_asked());
+        let start = PollStart {
+            load: self.load(),
+            committed: self.runtime.partition.committed(),
+            has_request: (self.runtime.partition.awake_groups())
+                .any(|group| self.runtime.dispatchers.of(group).is_asked()),
+        };
 
         self.apply_claims_and_settlements();
-        let droppable_end = self.droppable_end(load_before, had_waiting_consumer);
+        let was_requeued = self.load().messages > start.load.messages;
         // This frees the partition's share of the journal, which the next batch may be waiting for.
         self.commit_durable();
         self.append_batch();
+        let load_before_tick = self.load();
         // Leases that have run out end here, and messages that are too old expire.
         self.run_step(|runtime, turn| runtime.partition.tick(turn));
+        let arrivals = if was_requeued {
+            Arrivals::Requeued
+        } else if self.load().messages > load_before_tick.messages {
+            Arrivals::TimedOut
+        } else {
+            Arrivals::None
+        };
+        let droppable_end = self.droppable_end(start, arrivals);
         self.drop_overflow(droppable_end);
         self.log_and_hold_replies();
         // A `memory` topic waits for no write, so this commits at once, and this poll delivers.
@@ -97,7 +109,7 @@ impl PartitionPoll<'_> {
         self.log_and_hold_replies();
         self.commit_durable();
 
-        self.deliver(self.runtime.partition.committed() > end_before);
+        self.deliver(self.runtime.partition.committed() > start.committed);
         self.log_and_hold_replies();
         self.start_movers();
         #[cfg(test)]
@@ -107,13 +119,17 @@ impl PartitionPoll<'_> {
 
         self.shrink_if_idle();
         self.update_accounts();
-        self.schedule_if_still_overflowing(droppable_end);
+        self.finish_overflow(droppable_end);
         // A producer that is woken by its confirm may publish again at once.
         early_confirm::renew(self.shard, self.runtime);
         self.send_replies();
         self.start_disk_work(messages_before);
         self.start_compaction_if_due();
         self.schedule_next_poll();
+    }
+
+    fn load(&self) -> Load {
+        Load::of(&self.runtime.partition)
     }
 
     pub fn update_accounts(&mut self) {

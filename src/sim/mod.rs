@@ -24,6 +24,7 @@ mod history;
 mod plan;
 mod process;
 mod regressions;
+mod requeues;
 mod restore;
 mod scenarios;
 mod seeds;

@@ -15,7 +15,7 @@ use crate::{Broker, Message, Overflow, QueueConfig, Result};
 const SCHEDULES: u64 = 200;
 const SHARDS: usize = 3;
 
-fn check_many_schedules(test: impl AsyncFn(&Sim, Broker) -> Result<()> + Copy + 'static) {
+pub fn check_many_schedules(test: impl AsyncFn(&Sim, Broker) -> Result<()> + Copy + 'static) {
     for seed in 0..SCHEDULES {
         let sim = Sim::new(seed, false);
         let process = Process::spawn(&sim, None, 16 << 20, SHARDS);

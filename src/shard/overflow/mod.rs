@@ -29,6 +29,8 @@ const AGAIN_MS: u64 = 1;
 pub struct OverflowState {
     /// Only while a consumer is about to take messages.
     grace: Option<Grace>,
+    /// Whether one was about to when the last poll ended.
+    had_ready_consumer: bool,
     /// The first partition's is the one in use.
     pub planner: Planner,
     pub order: Option<DropOrder>,
@@ -41,6 +43,26 @@ pub struct OverflowState {
     exhausted_at: DroppableState,
 }
 
+/// What a partition was like when a poll began.
+#[derive(Clone, Copy)]
+pub struct PollStart {
+    pub load: Load,
+    /// Consumers have been shown the messages below this.
+    pub committed: Offset,
+    /// Whether the last poll left a consumer's request waiting.
+    pub has_request: bool,
+}
+
+/// How messages that were published earlier have come to count towards the capacity.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrivals {
+    None,
+    /// A consumer gave them back.
+    Requeued,
+    /// A lease or a delay ran out.
+    TimedOut,
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct DroppableState {
     load: Load,
@@ -49,33 +71,39 @@ struct DroppableState {
 }
 
 impl PartitionPoll<'_> {
-    /// Returns the offset below which `dropOldest` may evict.
-    ///
-    /// If a requeue just overfilled the queue, a consumer that was already waiting is served first.
-    /// A request or credit that came with the requeue does not count, or the outcome would depend
-    /// on which of them the shard saw first.
-    pub(super) fn droppable_end(
-        &mut self,
-        load_before: Load,
-        had_waiting_consumer: bool,
-    ) -> Offset {
+    /// Returns the offset below which `dropOldest` may evict. `arrivals` is what has come to count
+    /// towards the capacity in this poll, apart from new messages.
+    pub(super) fn droppable_end(&mut self, start: PollStart, arrivals: Arrivals) -> Offset {
         let runtime = &mut *self.runtime;
-        let partition = &runtime.partition;
-        let committed = partition.committed();
-        let grace = runtime.overflow.as_mut().and_then(|it| it.grace.take());
-        if !partition.config().drops_only_waiting() {
-            return committed;
+        let config = runtime.partition.config();
+        let state = runtime.overflow.as_mut();
+        let had_ready_consumer = state.as_ref().is_some_and(|it| it.had_ready_consumer);
+        let mut grace = state.and_then(|it| it.grace.take());
+        if !config.drops_only_waiting() {
+            return start.committed;
         }
-        let was_requeued = Load::of(partition).messages > load_before.messages;
-        if was_requeued && had_waiting_consumer {
-            return Offset::ZERO;
+        // A request or credit that came with a requeue does not count, or the outcome would depend
+        // on which of them the shard saw first.
+        if arrivals == Arrivals::Requeued && !start.has_request && !had_ready_consumer {
+            return start.committed;
         }
-        if (was_requeued && grace.is_none()) || !runtime.dispatchers.expect_a_consumer() {
-            return committed;
+        let has_arrivals = arrivals != Arrivals::None;
+        if !runtime.dispatchers.expect_a_consumer() {
+            let is_about_to_deliver = has_arrivals && start.has_request;
+            return match is_about_to_deliver {
+                true => Offset::ZERO,
+                false => start.committed,
+            };
+        }
+        // An old message that comes back needs a new grace period. A partition that was too full
+        // already gets none, or steady requeues would switch the capacity off.
+        let share_excess = excess_over(config, start.load, config.partitions.into());
+        if has_arrivals && share_excess == Excess::default() {
+            grace = None;
         }
         let grace = match grace {
-            Some(grace) => grace.advance(committed, self.turn.now),
-            None => Grace::begin(committed, self.turn.now),
+            Some(grace) => grace.advance(start.committed, self.turn.now),
+            None => Grace::begin(start.committed, self.turn.now),
         };
         runtime.overflow.get_or_insert_default().grace = Some(grace);
         grace.expired_end()
@@ -120,20 +148,22 @@ impl PartitionPoll<'_> {
         }
     }
 
-    /// Has a later poll drop what this one showed to consumers and they left, or report what they
-    /// took.
-    pub(super) fn schedule_if_still_overflowing(&mut self, droppable_end: Offset) {
+    /// Notes whether a consumer is still ready. Has a later poll drop what this one showed to
+    /// consumers and they left, or report what they took.
+    pub(super) fn finish_overflow(&mut self, droppable_end: Offset) {
         let partition = &self.runtime.partition;
         if !partition.config().drops_only_waiting() {
             return;
         }
-        let state = self.runtime.overflow.as_ref();
-        let reported = state.and_then(|it| it.reported);
+        let state = self.runtime.overflow.get_or_insert_default();
+        state.had_ready_consumer = self.runtime.dispatchers.expect_a_consumer();
+        let reported = state.reported;
+        let grace = state.grace;
         let has_unreported_load = reported.is_some_and(|it| it.load != Load::of(partition));
         let is_too_full = own_excess(self.runtime) != Excess::default()
             || reported.is_some_and(|it| it.exhausted.is_some());
         if is_too_full && droppable_end < partition.committed() {
-            match state.and_then(|it| it.grace) {
+            match grace {
                 Some(grace) => self.wake_at = self.wake_at.min(grace.period_ends_at()),
                 None => self.poll_again(),
             }
