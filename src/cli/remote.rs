@@ -199,8 +199,13 @@ impl Remote {
             None => request,
         };
         let response = request.call().map_err(|error| {
-            let message =
-                format!("cannot reach {url}: {error}; start `tolva serve`, or give its --url");
+            let advice = match error {
+                ureq::Error::Protocol(_) if !url.has_tls() => {
+                    "check the port, and use https:// if the server requires TLS"
+                }
+                _ => "start `tolva serve`, or give its --url",
+            };
+            let message = format!("cannot reach {url}: {error}; {advice}");
             Error::new(ErrorKind::Unreachable, message)
         })?;
         let status = response.status();

@@ -114,6 +114,7 @@ fn commands_reach_either_listener_and_a_backup_comes_over_https() {
     )
     .exits(0, &[]);
     run(&native.replace("tolvas", "tolva"), &["queue", "list"]).exits(4, &["tolvas://"]);
+    run(&https.replace("https", "http"), &["queue", "list"]).exits(4, &["use https://"]);
     run(
         &native.replace("127.0.0.1", "localhost"),
         &["queue", "list"],

@@ -164,7 +164,7 @@ fn status(remote: &Remote) -> Result<()> {
         _ => error,
     })?;
     remote.report(&report, || match nodes_in(&report) {
-        [] => "this server is a standalone broker\n".to_owned(),
+        [] => "this server is a standalone broker".to_owned(),
         nodes => table::table(COLUMNS, nodes),
     })?;
     for node in nodes_in(&report)
@@ -197,7 +197,7 @@ fn hand_over(remote: &Remote, node: Option<String>) -> Result<()> {
         {
             let peer = new["peer"].as_str().unwrap_or_default();
             check_is_wanted(&new, node.as_deref())?;
-            return remote.report(&new, || format!("{peer} is the primary\n"));
+            return remote.report(&new, || format!("{peer} is the primary"));
         }
     }
     let message = "no other node has become the primary; check `tolva cluster status` and the \
@@ -225,7 +225,7 @@ fn remove(remote: &Remote, node: &str, consent: &Consent) -> Result<()> {
     let client = remote.connect()?;
     consent.ask(&format!("Remove {node} from the cluster"))?;
     let reply = client.call("POST", "/v1/cluster/remove", &json!({"node": node}))?;
-    remote.report(&reply, || format!("removed {node}\n"))
+    remote.report(&reply, || format!("removed {node}"))
 }
 
 #[cfg(test)]

@@ -8,14 +8,35 @@ use tolva::QueueConfig;
 
 use super::{drain, http, publish, stopped_nodes, three_nodes};
 use crate::support::nodes::{Nodes, wait_for};
-use crate::support::{assert_mentions, tolva};
+use crate::support::{Ran, assert_mentions, tolva};
 
-/// Runs `tolva cluster` against a node, and checks its exit code and what it says.
-#[track_caller]
-fn command(cluster: &Nodes, place: usize, words: &[&str], code: i32, parts: &[&str]) {
+/// Runs `tolva cluster` against a node.
+fn run(cluster: &Nodes, place: usize, words: &[&str]) -> Ran {
     let url = format!("http://{}", cluster.nodes[place].http());
     let words = [&["cluster"], words, &["--url", &url]].concat();
-    tolva(cluster.path(), &words).exits(code, parts);
+    tolva(cluster.path(), &words)
+}
+
+/// Also checks the command's exit code and what it says.
+#[track_caller]
+fn command(cluster: &Nodes, place: usize, words: &[&str], code: i32, parts: &[&str]) {
+    run(cluster, place, words).exits(code, parts);
+}
+
+/// On a busy machine, a handover can time out, and then any node may be elected.
+fn hand_over_to(cluster: &Nodes, place: usize) {
+    let peer = cluster.nodes[place].peer();
+    for _ in 0..3 {
+        if cluster.wait_until_whole() == place {
+            return;
+        }
+        let ran = run(cluster, place, &["handover", &peer]);
+        match ran.code {
+            Some(0) => assert_eq!(ran.stdout, format!("{peer} is the primary\n")),
+            _ => assert_mentions(&ran.stderr, &["check `tolva cluster status`"]),
+        }
+    }
+    assert_eq!(cluster.wait_until_whole(), place);
 }
 
 #[test]
@@ -42,13 +63,7 @@ fn cluster_grows_from_one_node_to_five_and_shrinks_again_under_load() {
             cluster.wait_until_whole();
         }
         let last = cluster.nodes[4].peer();
-        // On a busy machine, a handover can time out, and then any node may be elected.
-        for _ in 0..3 {
-            if cluster.wait_until_whole() != 4 {
-                command(&cluster, 1, &["handover", &last], 0, &["is the primary"]);
-            }
-        }
-        assert_eq!(cluster.wait_until_whole(), 4);
+        hand_over_to(&cluster, 4);
         command(&cluster, 1, &["remove", &last], 1, &["is the primary"]);
         command(&cluster, 1, &["remove", "box:1"], 3, &["no node has"]);
 
@@ -116,11 +131,7 @@ fn rolling_restart_fails_no_publish() {
         ["native", "web"].map(|it| client.queue(it, QueueConfig::default()).unwrap());
     let mut sent = 0;
     for place in 0..3 {
-        if cluster.primary() != Some(place) {
-            let peer = cluster.nodes[place].peer();
-            command(&cluster, place, &["handover", &peer], 0, &[&peer]);
-            cluster.wait_until_whole();
-        }
+        hand_over_to(&cluster, place);
         let standby = http(&cluster.nodes[(place + 1) % 3]);
         let is_over = AtomicBool::new(false);
         let count_while_running = |publish: &dyn Fn(u64)| {
