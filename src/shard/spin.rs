@@ -10,6 +10,9 @@ const MAX_SCORE: u8 = 16;
 const SPINS_FROM: u8 = MAX_SCORE / 2;
 /// So it spins while more than two waits in three are short.
 const LONG_WAIT_PENALTY: u8 = 2;
+/// A wait is short if it takes at most this many spin times. One that ends in sleep includes the
+/// time to wake, so with no margin a busy shard that had stopped spinning would not start again.
+const SHORT_WAIT_SPINS: u32 = 2;
 
 pub struct SpinPolicy {
     spin: Duration,
@@ -35,7 +38,7 @@ impl SpinPolicy {
 
     /// Notes how long the shard has waited for work, whether it spun or slept.
     pub fn record(&mut self, wait: Duration) {
-        self.score = match wait <= self.spin {
+        self.score = match wait <= self.spin * SHORT_WAIT_SPINS {
             true => (self.score + 1).min(MAX_SCORE),
             false => self.score.saturating_sub(LONG_WAIT_PENALTY),
         };
@@ -59,6 +62,13 @@ mod tests {
         assert!(spins_after(&mut policy, &[10, 10, 10, 900]));
         assert!(!spins_after(&mut policy, &[900, 10]));
         assert!(spins_after(&mut policy, &[40]));
+    }
+
+    #[test]
+    fn time_to_wake_does_not_keep_a_busy_shard_from_spinning() {
+        let mut policy = SpinPolicy::new(Duration::from_micros(50), true);
+        assert!(!spins_after(&mut policy, &[120]));
+        assert!(spins_after(&mut policy, &[80]));
     }
 
     #[test]
