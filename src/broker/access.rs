@@ -72,10 +72,13 @@ impl Access {
         Some(rights.patterns(right))
     }
 
+    #[inline(always)]
     fn check(&self, check: impl FnOnce(NamespaceRights<'_>) -> Result<()>) -> Result<()> {
-        self.rights().map_or(Ok(()), |rights| {
-            rights.check_entry().and_then(|()| check(rights))
-        })
+        let Some(rights) = self.rights() else {
+            return Ok(());
+        };
+        rights.check_entry()?;
+        check(rights)
     }
 
     pub fn require_entry(&self) -> Result<()> {

@@ -406,7 +406,7 @@ pub struct Packing<'a> {
 impl<'a> Packing<'a> {
     /// Checks `message` against the limits. `wall_time` is asked only for a message scheduled at a
     /// time.
-    #[inline]
+    #[inline(always)]
     pub fn of(message: &'a Message, wall_time: impl FnOnce() -> WallTime) -> Result<Self> {
         let (flags, body) = match &message.body {
             Body::Null => (NULL_BODY, &[][..]),
@@ -423,7 +423,7 @@ impl<'a> Packing<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(mut flags: u8, key: Option<&[u8]>, attributes: &[u8], body: &'a [u8]) -> Self {
         let mut head = SmallVec::from_buf_and_len([0; 64], FRAMING_BYTES);
         if let Some(key) = key {

@@ -21,7 +21,7 @@ const STACK_BYTES: usize = 32 << 20;
 impl TopicState {
     /// The message as this topic is to store it: checked against the limits and the schema, and
     /// stamped with the schema's version.
-    #[inline]
+    #[inline(always)]
     pub fn pack<'a>(&self, message: &'a Message) -> Result<Packing<'a>> {
         let packing = Packing::of(message, || self.admission().shared.clock.wall_time())?;
         let options = message.options.as_deref();
@@ -62,7 +62,7 @@ impl TopicState {
         !self.record.schemas.kept().is_empty() || self.registry_check.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_and_stamp<'a>(&self, packing: Packing<'a>, named: Option<u32>) -> Result<Packing<'a>> {
         if let Some(check) = &self.registry_check {
             check.run(&self.record, &packing)?;

@@ -221,7 +221,7 @@ impl<'a> Leaser<'a> {
 
     /// The next message that the group should get. Those that it must not get are settled on the
     /// way.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, turn: &mut Turn) -> Result<Option<(Offer, SchedulePosition)>, Stall> {
         let settings = self.context.settings;
         while let Some((offset, position)) =
@@ -249,7 +249,7 @@ impl<'a> Leaser<'a> {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn offer_of(&mut self, offset: Offset, token: Token, now: Time) -> Result<Offer, Stall> {
         let delivery = self.group().ack_state().delivery(offset);
         let is_redelivery = delivery.is_some_and(|it| it.seen != Seen::Never);

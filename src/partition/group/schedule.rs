@@ -239,7 +239,7 @@ impl Schedule {
     }
 
     /// A message's schedule position, and the time at which it first comes due.
-    #[inline]
+    #[inline(always)]
     pub fn schedule_position_of(
         &self,
         message: Packed<'_>,
@@ -458,7 +458,7 @@ impl Schedule {
 
     /// Indexes a message for the first time, if there is room. If it can be delivered now, this
     /// returns its position and leaves it to the caller to deliver it or add it to `ready`.
-    #[inline]
+    #[inline(always)]
     fn index_message(
         &mut self,
         offset: Offset,
@@ -503,7 +503,7 @@ impl Schedule {
     }
 
     /// Reads a message, unless it needs no index because it is being moved or has been settled.
-    #[inline]
+    #[inline(always)]
     fn candidate(
         &self,
         offset: Offset,

@@ -367,7 +367,7 @@ impl MessageLog {
         self.blocks.block(offset)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&mut self, id: PartitionId, offset: Offset) -> Result<StoredMessage, Stall> {
         Ok(self.block(offset)?.message(id, offset))
     }

@@ -133,18 +133,19 @@ impl DeliveryQueue {
         shared.send_to(self.partition.id(), command);
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Locked<'_> {
         local::assert_access(self.partition.shard());
+        let mut contents = lock(&self.contents);
+        contents.state.get_or_insert_with(State::boxed);
         Locked {
-            contents: lock(&self.contents),
+            contents,
             wakes: Wakes {
                 queue: self,
                 needs_poll: false,
                 sleeper: None,
             },
         }
-        .with_state()
     }
 }
 
@@ -349,6 +350,11 @@ impl DeliveryQueue {
 }
 
 impl State {
+    #[cold]
+    fn boxed() -> Box<Self> {
+        Box::default()
+    }
+
     fn waiting(&self) -> usize {
         self.sleepers.len() + self.woken
     }
@@ -388,17 +394,11 @@ impl State {
 
 impl Locked<'_> {
     #[inline]
-    fn with_state(mut self) -> Self {
-        self.contents.state.get_or_insert_default();
-        self
-    }
-
-    #[inline]
     fn ask_for_poll(&mut self) {
         self.wakes.needs_poll |= !std::mem::replace(&mut self.is_poll_due, true);
     }
 
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self) -> Option<Offer> {
         if self.is_closed {
             return None;

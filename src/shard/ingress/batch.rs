@@ -79,7 +79,7 @@ impl Batch {
     }
 
     /// Adds a message whose memory has been charged.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, message: &Packing<'_>, reserved: Credit) -> BatchEntry<Appended> {
         self.push(message, reserved);
         BatchEntry {
@@ -89,7 +89,7 @@ impl Batch {
     }
 
     /// The same, for a message whose producer does not wait for the batch.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, message: &Packing<'_>, reserved: Credit) {
         message.write_to(&mut self.packed);
         self.reserved += reserved;

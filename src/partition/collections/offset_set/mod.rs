@@ -249,7 +249,7 @@ impl OffsetSet {
     }
 
     /// Returns whether `offset` was a member.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, offset: Offset) -> bool {
         let Ok(at) = self.locate(offset) else {
             return false;
