@@ -42,7 +42,7 @@ pub struct CompactionProgress {
     /// How many superseded messages it spared as too young, and as unsettled.
     young: u64,
     unsettled: u64,
-    /// How many messages the groups had open below `scanned_until` at its end.
+    /// How many messages the groups had open below `scanned_until` while it spared them.
     open: u64,
     /// Each says since when the tombstones below an offset have been the only ones of their keys.
     marks: Vec<(Offset, Time)>,

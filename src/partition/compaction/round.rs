@@ -147,7 +147,7 @@ impl Round {
             if is_young {
                 self.progress.young += 1;
             } else if input.groups.is_needed(offset) {
-                self.progress.unsettled += 1;
+                self.note_unsettled(input.groups);
             } else {
                 return true;
             }
@@ -182,12 +182,23 @@ impl Round {
         false
     }
 
+    /// The open messages are counted at the first one that is spared. A count at the end alone
+    /// would miss those settled in between, and no later round would be started for them.
+    fn note_unsettled(&mut self, groups: &Groups) {
+        if self.progress.unsettled == 0 {
+            self.progress.open = groups.count_open_below(self.progress.scanned_until);
+        }
+        self.progress.unsettled += 1;
+    }
+
     fn finish(&mut self, input: &StepInput<'_>) -> CompactionProgress {
         let mut progress = std::mem::take(&mut self.progress);
         let unique_until = self.lowest_spared.min(progress.scanned_until);
         progress.unique_until = progress.unique_until.max(unique_until);
         if progress.unsettled > 0 {
-            progress.open = input.groups.count_open_below(progress.scanned_until);
+            // A group that was created or has sought back during the round adds to them.
+            let open = input.groups.count_open_below(progress.scanned_until);
+            progress.open = progress.open.max(open);
         }
         if self.lowest_unmarked < progress.unique_until {
             progress.add_mark(input.now, input.settings.config().tombstone_age_ms);

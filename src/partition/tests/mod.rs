@@ -2,10 +2,11 @@
 //!
 //! `walk` runs random operations on a partition and on `model`, which says what the contract
 //! allows. `rig` replaces the shard and its disk. `backlog` counts the work that deep backlogs
-//! cause. `cases` and `times` test single behaviours.
+//! cause. `cases`, `compaction` and `times` test single behaviours.
 
 mod backlog;
 mod cases;
+mod compaction;
 mod keyed_backlog;
 mod model;
 mod paging;
