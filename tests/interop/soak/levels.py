@@ -18,10 +18,10 @@ MIB = 1 << 20
 class Level(NamedTuple):
     name: str
     slack: float
-    judged_after_secs: float  # caches and retention take minutes to fill
+    judged_after_secs: float  # clients take seconds to reconnect, and caches and retention take minutes to fill
 
 
-LEVELS = [Level("memory, MiB", 4, 600), Level("descriptors", 8, 0), Level("disk, MiB", 8, 600)]
+LEVELS = [Level("memory, MiB", 4, 600), Level("descriptors", 8, 30), Level("disk, MiB", 8, 600)]
 
 
 def measure(server):

@@ -66,7 +66,7 @@ class Soak:
 
     def calm(self, secs):
         if self.sabotage == "leak":
-            self.crew.start("hoard", "churn", self.http.hoard_connections)
+            self.crew.start("hoard", "churn", lambda: self.http.hoard_connections(secs))
         pauses = [self.pause] * max(1, round(secs / PAUSE_GAP_SECS))
         self.play(secs, pauses, lambda elapsed_secs: self.levels.sample(self.server, elapsed_secs))
 
@@ -123,7 +123,7 @@ def listed(counts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path, help="an empty one, which the suite gives")
-    parser.add_argument("--minutes", type=float, default=0.08, help="15 or more, for memory and disk to be judged")
+    parser.add_argument("--minutes", type=float, default=0.08, help="1 to judge descriptors, 15 for memory and disk")
     parser.add_argument("--sabotage", choices=["withhold", "leak"], help="lose a batch or hoard sockets: it must fail")
     parser.add_argument("--nodes", type=int, choices=[1, 3], default=1)
     options = parser.parse_args()

@@ -9,6 +9,8 @@ import time
 from front import Front
 from ledger import DEAD, QUEUES, STREAM
 
+HOARDED_CONNECTIONS = 500
+
 
 class Connection(http.client.HTTPConnection):
     """JSON over a connection that is kept, and made again after a failure."""
@@ -93,11 +95,11 @@ class Http(Front):
             api.call("DELETE", exchange)
             api.call("DELETE", topic)
 
-    def hoard_connections(self):
-        """Makes the server's descriptors climb, to show that the soak would notice."""
+    def hoard_connections(self, secs):
+        """Makes the server's descriptors climb for `secs`, to show that the soak would notice."""
         hoard = []
-        while len(hoard) < 500:
+        while len(hoard) < HOARDED_CONNECTIONS:
             hoard.append(Connection(self.address))
             hoard[-1].call("GET", "/healthz")
-            time.sleep(0.05)
+            time.sleep(secs / HOARDED_CONNECTIONS)
             yield 1
