@@ -78,23 +78,23 @@ impl PartitionPoll<'_> {
     fn run(&mut self) {
         let messages_before = self.runtime.partition.retained().len();
         let start = PollStart {
-            load: self.load(),
+            load: self.waiting_load(),
             committed: self.runtime.partition.committed(),
             has_request: (self.runtime.partition.awake_groups())
                 .any(|group| self.runtime.dispatchers.of(group).is_asked()),
         };
 
         self.apply_claims_and_settlements();
-        let was_requeued = self.load().messages > start.load.messages;
+        let was_requeued = self.waiting_load().messages > start.load.messages;
         // This frees the partition's share of the journal, which the next batch may be waiting for.
         self.commit_durable();
         self.append_batch();
-        let load_before_tick = self.load();
+        let load_before_tick = self.waiting_load();
         // Leases that have run out end here, and messages that are too old expire.
         self.run_step(|runtime, turn| runtime.partition.tick(turn));
         let arrivals = if was_requeued {
             Arrivals::Requeued
-        } else if self.load().messages > load_before_tick.messages {
+        } else if self.waiting_load().messages > load_before_tick.messages {
             Arrivals::TimedOut
         } else {
             Arrivals::None
@@ -128,8 +128,13 @@ impl PartitionPoll<'_> {
         self.schedule_next_poll();
     }
 
-    fn load(&self) -> Load {
-        Load::of(&self.runtime.partition)
+    /// Only a `dropOldest` topic that counts only waiting messages needs this. Others report zero.
+    fn waiting_load(&self) -> Load {
+        let partition = &self.runtime.partition;
+        match partition.config().drops_only_waiting() {
+            true => Load::of(partition),
+            false => Load::default(),
+        }
     }
 
     pub fn update_accounts(&mut self) {
