@@ -15,6 +15,9 @@
 //! comes back, the leap was an error, and only what is left of the gap was downtime. Downtime is
 //! counted by backdating what was stored before it, and never by moving the broker's time, which
 //! would also age what has been stored since.
+//!
+//! A leap that undoes an earlier setback of the clock, or much of one, is a correction and not
+//! downtime.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +33,10 @@ const LEAP_US: i64 = LEAP.as_micros() as i64;
 pub const EXPIRY_PAUSE: Duration = Duration::from_secs(600);
 /// Beyond this the oldest is forgotten, which makes the messages from before it seem younger.
 const MAX_DOWNTIMES: usize = 1024;
+/// Beyond this the oldest setback is forgotten.
+const MAX_SETBACKS: usize = 64;
+/// After a setback, a longer leap is far more likely to be a correction than a stop.
+const YEAR_US: i64 = 365 * LEAP_US;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,9 +44,10 @@ pub struct ClockState {
     /// The last moment at which the broker is known to have run.
     latest: ClockReading,
     leap: Option<Leap>,
-    /// The offset from before the clock last went back by more than a day, until the clock returns
-    /// to it.
-    offset_before_setback: Option<WallOffset>,
+    /// The offset from before each time that the clock went back by more than a day, until the
+    /// clock returns to it. The nearest is last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    offsets_before_setbacks: Vec<WallOffset>,
     /// Oldest first.
     downtimes: Vec<Downtime>,
 }
@@ -101,23 +109,38 @@ impl ClockState {
             return;
         }
         if gap_us.unsigned_abs() > LEAP_US.unsigned_abs() {
-            if gap_us > 0 && self.leap.is_some() {
+            let corrected_to = self.setback_undone_by(wall_offset);
+            if gap_us > 0 && corrected_to.is_none() && self.leap.is_some() {
                 // The clock has advanced from the last leap, which confirms that leap. A broker
                 // that never runs for ten minutes gets no other confirmation.
                 self.count_downtimes();
             }
-            self.add_downtime(ClockReading { time, wall_offset });
+            // The part of the gap that only corrects a setback is not downtime.
+            let start = ClockReading { time, wall_offset };
+            self.add_downtime(start, corrected_to.unwrap_or(offset_before));
         }
         self.observe(ClockReading { time, wall_offset });
     }
 
-    /// If the clock was set back earlier, the part of the gap that only corrects that is not
-    /// downtime.
-    fn add_downtime(&mut self, start: ClockReading) {
-        let undone = self
-            .offset_before_setback
-            .filter(|earlier| start.wall_offset.step_since(*earlier) >= -LEAP_US);
-        let offset_before = undone.unwrap_or(self.latest.wall_offset);
+    /// Returns the offset from before the furthest setback that a step to `offset` corrects.
+    ///
+    /// A step that stops short of such an offset could also be a real stop, after a clock that was
+    /// ahead has been put right. It is taken for a correction if it undoes most of the setback, or
+    /// more than a year of it. A mistake in that direction only makes messages seem younger.
+    fn setback_undone_by(&self, offset: WallOffset) -> Option<WallOffset> {
+        let mut undone = None;
+        for &earlier in self.offsets_before_setbacks.iter().rev() {
+            let step_us = offset.step_since(undone.unwrap_or(self.latest.wall_offset));
+            let remaining_us = earlier.step_since(offset);
+            if remaining_us > LEAP_US && step_us <= remaining_us.min(YEAR_US) {
+                break;
+            }
+            undone = Some(earlier);
+        }
+        undone
+    }
+
+    fn add_downtime(&mut self, start: ClockReading, offset_before: WallOffset) {
         if self.downtimes.len() >= MAX_DOWNTIMES {
             self.downtimes.remove(0);
         }
@@ -138,14 +161,14 @@ impl ClockState {
         let previous = std::mem::replace(&mut self.latest, reading).wall_offset;
         let is_leap_since = |earlier| reading.wall_offset.step_since(earlier) > LEAP_US;
         let is_setback_since = |earlier| reading.wall_offset.step_since(earlier) < -LEAP_US;
-        self.offset_before_setback
-            .take_if(|earlier| !is_setback_since(*earlier));
+        let setbacks = &mut self.offsets_before_setbacks;
+        setbacks.retain(|earlier| is_setback_since(*earlier));
         if is_setback_since(previous) {
-            // A correction of a clock that was ahead is a setback too, so the nearest offset is the
-            // one to keep. A leap that was never accepted is no place to return to.
+            setbacks.push(previous);
+            // If the last leap was an error too, the clock will return to where it was before that.
             let before_leap = self.leap.map(|leap| leap.offset_before);
-            let trusted = before_leap.filter(|earlier| is_setback_since(*earlier));
-            self.offset_before_setback = trusted.or(Some(previous));
+            setbacks.extend(before_leap.filter(|earlier| is_setback_since(*earlier)));
+            setbacks.drain(..setbacks.len().saturating_sub(MAX_SETBACKS));
         }
         if is_leap_since(previous) {
             let offset_before = self.leap.map_or(previous, |leap| leap.offset_before);
@@ -359,6 +382,66 @@ mod tests {
             assert!(!clock.aging().is_expiry_paused());
             assert_age(&clock, Time(TODAY), stop + HOUR);
         }
+    }
+
+    #[test]
+    fn clock_that_moves_among_earlier_years_ages_nothing() {
+        const DATES: [u64; 4] = [DAY, TEN_YEARS, TODAY - 700 * DAY, TODAY];
+
+        /// Tries every order of dates, each set during a stop and during a run.
+        fn explore(clock: &ClockState, steps: u32) {
+            let elapsed = clock.latest.time.0 - TODAY;
+            let age = clock.latest.time - clock.aging().backdate(Time(TODAY));
+            assert!(age < Duration::from_micros(DAY), "{clock:#?}");
+            if steps == 0 {
+                return;
+            }
+            for date in DATES {
+                for running in [MINUTE, HOUR] {
+                    let wall = date + elapsed + MINUTE;
+                    let mut restarted = clock.clone();
+                    restarted.start(WallTime(wall));
+                    let mut set_while_running = clock.clone();
+                    run(&mut set_while_running, MINUTE, wall);
+                    for mut next in [restarted, set_while_running] {
+                        run(&mut next, running, wall + running);
+                        explore(&next, steps - 1);
+                    }
+                }
+            }
+        }
+
+        explore(&started(TODAY), 5);
+    }
+
+    #[test]
+    fn start_that_undoes_most_of_a_setback_ages_nothing() {
+        let mut clock = started(TODAY);
+        for wall in [TODAY - 100 * DAY, TODAY - 30 * DAY] {
+            clock.start(WallTime(wall));
+            run(&mut clock, HOUR, wall + HOUR);
+        }
+        assert_eq!(clock.aging(), Aging::default());
+    }
+
+    #[test]
+    fn return_from_a_setback_does_not_confirm_a_leap_on_the_way() {
+        let mut clock = started(TODAY);
+        for wall in [TODAY - 100 * DAY, TODAY - 90 * DAY, TODAY + HOUR] {
+            clock.start(WallTime(wall));
+        }
+        run(&mut clock, HOUR, TODAY + 2 * HOUR);
+        assert_age(&clock, Time(TODAY), 2 * HOUR);
+    }
+
+    #[test]
+    fn long_stop_counts_after_a_clock_that_was_ahead_has_been_put_right() {
+        let mut clock = started(TODAY + TEN_YEARS);
+        run(&mut clock, MINUTE, TODAY);
+        let stopped_at = clock.latest.time;
+        clock.start(WallTime(TODAY + 8 * DAY));
+        run(&mut clock, HOUR, TODAY + 8 * DAY + HOUR);
+        assert_age(&clock, stopped_at, 8 * DAY + HOUR);
     }
 
     #[test]
