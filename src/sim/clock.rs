@@ -48,6 +48,11 @@ impl SimClock {
         }
     }
 
+    /// Whether the wall clock has been set years back.
+    pub fn is_far_behind(&self) -> bool {
+        self.wall_skew_us.load(Relaxed) < -FIRST_WALL_US / 2
+    }
+
     /// Sets the wall clock a few hours either way, years either way, or back to the right time.
     pub fn jump(&self, sim: &Sim) {
         let old_skew_us = self.wall_skew_us.load(Relaxed);
